@@ -1,0 +1,53 @@
+"""Every failure of ours is a `LlamaError` and also the built-in exception that fits."""
+
+
+class LlamaError(Exception):
+    """The base of all errors that this package raises."""
+
+
+class ArgumentError(LlamaError, ValueError):
+    """An argument has a value that cannot be used."""
+
+
+class ArgumentTypeError(LlamaError, TypeError):
+    """An argument has the wrong type, or its name is unknown."""
+
+
+class ChatTemplateError(LlamaError, ValueError):
+    """The chat template is missing or broken, or it refused the messages."""
+
+
+class ClosedError(LlamaError, RuntimeError):
+    """The model or context was closed."""
+
+
+class ContextFullError(LlamaError, ValueError):
+    """The tokens do not fit the context."""
+
+
+class DownloadError(LlamaError, OSError):
+    """The hub could not be reached, or it refused a file."""
+
+
+class EngineError(LlamaError, RuntimeError):
+    """The engine could not finish a valid request."""
+
+
+class FileAccessError(LlamaError, OSError):
+    """A file could not be read or written."""
+
+
+class ModelFileError(LlamaError, ValueError):
+    """A file is not a whole, valid model."""
+
+
+class ModelNotFoundError(LlamaError, FileNotFoundError):
+    """The source names no model, or a part of the model is missing."""
+
+
+class OutOfMemoryError(LlamaError, MemoryError):
+    """The system refused memory."""
+
+
+class UnsupportedError(LlamaError, ValueError):
+    """The model or setting is valid, but this version cannot run it."""
