@@ -1,0 +1,79 @@
+"""Checked reading of the settings in a model's files: GGUF keys and JSON objects alike."""
+
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .errors import ModelFileError
+
+MAX_COUNT = 2**31 - 1
+_FLOAT32 = np.finfo(np.float32)
+
+
+def is_integer(value: object) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool)
+
+
+def is_number(value: object) -> bool:
+    return is_integer(value) or isinstance(value, float)
+
+
+class Fields:
+    """The keys of `values` under `prefix`. A null counts as absent; a key with no default is required."""
+
+    def __init__(self, values: Mapping[str, Any], origin: str, prefix: str = "") -> None:
+        self._values, self._prefix = values, prefix
+        self.origin = origin
+
+    def __contains__(self, key: str) -> bool:
+        return self.get(key) is not None
+
+    def get(self, key: str, if_missing: Any = None) -> Any:
+        """The value unchecked. Only here is a null told apart from a missing key."""
+        return self._values.get(self._prefix + key, if_missing)
+
+    def refuse(self, key: str, needed: str) -> NoReturn:
+        found = " ".join(reprlib.repr(self.get(key)).split())
+        raise ModelFileError(f"'{self.origin}' has {self._prefix}{key} = {found}, but {needed} is needed.")
+
+    def checked(self, key: str, default: Any, is_valid: Callable[[Any], bool], needed: str) -> Any:
+        value = self.get(key)
+        if value is None:
+            if default is None:
+                raise ModelFileError(f"'{self.origin}' lacks the key '{self._prefix}{key}'.")
+            return default
+        if not is_valid(value):
+            self.refuse(key, needed)
+        return value
+
+    def count(self, key: str, default: int | None = None, *, least: int = 1, most: int = MAX_COUNT) -> int:
+        needed = f"a whole number from {least} to {most:,}"
+        return int(self.checked(key, default, lambda v: is_integer(v) and least <= v <= most, needed))
+
+    def positive(self, key: str, default: float | None = None) -> float:
+        """A number that is still positive and finite in 32 bits."""
+        least, most = float(_FLOAT32.tiny), float(_FLOAT32.max)
+        needed = "a positive, finite number"
+        return float(self.checked(key, default, lambda v: is_number(v) and least <= v <= most, needed))
+
+    def flag(self, key: str, default: bool | None = None) -> bool:
+        return bool(self.checked(key, default, lambda v: isinstance(v, bool), "true or false"))
+
+    def text(self, key: str, default: str | None = None) -> str:
+        return str(self.checked(key, default, lambda v: isinstance(v, str), "a string"))
+
+    def section(self, key: str) -> "Fields":
+        """A nested object, which is empty if it is absent."""
+        return Fields(self.checked(key, {}, lambda v: isinstance(v, dict), "an object"), self.origin)
+
+    def sections(self, key: str) -> list["Fields"]:
+        """A list of nested objects, which is empty if it is absent."""
+        items = self.checked(
+            key,
+            [],
+            lambda v: isinstance(v, list) and all(isinstance(i, dict) for i in v),
+            "a list of objects",
+        )
+        return [Fields(item, self.origin) for item in items]

@@ -1,0 +1,154 @@
+"""A model's sizes and constants, and the GGUF keys that hold them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from .builder import Rope
+from .errors import ModelFileError, UnsupportedError
+from .fields import Fields
+from .gguf_file import GGUFFile
+
+# Far above any real model, and low enough that a product of two still fits the engine's integers.
+MAX_LAYERS = 4096
+MAX_HEADS = 4096
+MAX_WIDTH = 1 << 24
+
+
+@dataclass(frozen=True)
+class Hyperparams:
+    n_vocab: int
+    n_ctx_train: int
+    n_embd: int
+    n_layer: int
+    n_ff: int
+    n_head: int
+    n_head_kv: int
+    head_size: int
+    rms_eps: float
+    rope: Rope
+    # The model looks back at most this many positions. The engine always looks at all of them, so it is
+    # right only for sequences of up to this length.
+    sliding_window: int | None = None
+
+    @classmethod
+    def from_file(cls, file: GGUFFile) -> Self:
+        architecture = Fields(file.metadata, file.path.name).text("general.architecture")
+        keys = Fields(file.metadata, file.path.name, f"{architecture}.")
+        _refuse_unsupported(keys)
+        n_embd = keys.count("embedding_length", most=MAX_WIDTH)
+        n_head = _layer_count(keys, "attention.head_count", most=MAX_HEADS)
+        if "attention.key_length" not in keys and n_embd % n_head:
+            keys.refuse("attention.head_count", f"a divisor of the embedding length, {n_embd},")
+        head_size = keys.count("attention.key_length", n_embd // n_head, most=MAX_WIDTH // n_head)
+        if (value_size := keys.count("attention.value_length", head_size)) != head_size:
+            raise UnsupportedError(
+                f"'{keys.origin}' has keys of {head_size} values a head and values of {value_size}. "
+                "Only heads of one size are supported."
+            )
+        n_ctx_train = keys.count("context_length")
+        window = keys.count("attention.sliding_window", 0, least=0) or None
+        hyperparams = cls(
+            n_vocab=keys.count("vocab_size", _implied_vocab_size(file), most=MAX_WIDTH),
+            n_ctx_train=min(n_ctx_train, window or n_ctx_train),
+            n_embd=n_embd,
+            n_layer=keys.count("block_count", most=MAX_LAYERS),
+            n_ff=_layer_count(keys, "feed_forward_length", most=MAX_WIDTH),
+            n_head=n_head,
+            n_head_kv=_layer_count(keys, "attention.head_count_kv", n_head, most=MAX_HEADS),
+            head_size=head_size,
+            rms_eps=keys.positive("attention.layer_norm_rms_epsilon"),
+            rope=Rope(
+                n_dims=keys.count("rope.dimension_count", head_size, most=head_size),
+                base=keys.positive("rope.freq_base", 10000.0),
+                scale=1 / _linear_rope_factor(keys),
+            ),
+            sliding_window=window,
+        )
+        hyperparams.check(keys.origin)
+        return hyperparams
+
+    def check(self, origin: str) -> None:
+        """Refuse sizes that do not fit each other."""
+        if self.n_head % self.n_head_kv:
+            raise ModelFileError(
+                f"'{origin}' has {self.n_head} query heads, which cannot be shared evenly among its "
+                f"{self.n_head_kv} key and value heads."
+            )
+        if self.rope.n_dims % 2:
+            raise ModelFileError(
+                f"'{origin}' asks for RoPE over {self.rope.n_dims} values of a head, but RoPE turns pairs."
+            )
+
+    def to_keys(self) -> dict[str, int | float | str]:
+        """What `from_file` reads, without the architecture's prefix."""
+        keys: dict[str, int | float | str] = {
+            "vocab_size": self.n_vocab,
+            "context_length": self.n_ctx_train,
+            "embedding_length": self.n_embd,
+            "block_count": self.n_layer,
+            "feed_forward_length": self.n_ff,
+            "attention.head_count": self.n_head,
+            "attention.head_count_kv": self.n_head_kv,
+            "attention.key_length": self.head_size,
+            "attention.value_length": self.head_size,
+            "attention.layer_norm_rms_epsilon": self.rms_eps,
+            "rope.dimension_count": self.rope.n_dims,
+            "rope.freq_base": self.rope.base,
+        }
+        if self.rope.scale != 1:
+            keys |= {"rope.scaling.type": "linear", "rope.scaling.factor": 1 / self.rope.scale}
+        if self.sliding_window is not None:
+            keys["attention.sliding_window"] = self.sliding_window
+        return keys
+
+
+def _refuse_unsupported(keys: Fields) -> None:
+    if n_experts := keys.count("expert_count", 0, least=0):
+        raise UnsupportedError(
+            f"'{keys.origin}' is a mixture of {n_experts} experts, which this version cannot run."
+        )
+    if not keys.flag("attention.causal", True):
+        raise UnsupportedError(f"'{keys.origin}' uses non-causal attention, which this version cannot run.")
+
+
+def _layer_count(keys: Fields, key: str, default: int | None = None, *, most: int) -> int:
+    """A size that a file may give once, or for each layer."""
+    value = keys.get(key)
+    if not isinstance(value, np.ndarray):
+        return keys.count(key, default, most=most)
+    sizes = np.unique(value)
+    if len(sizes) > 1:
+        raise UnsupportedError(
+            f"'{keys.origin}' has a different {key} for each layer, which this version cannot run."
+        )
+    if value.dtype.kind not in "iu" or not len(sizes) or not 1 <= sizes[0] <= most:
+        keys.refuse(key, f"a whole number from 1 to {most:,}")
+    return int(sizes[0])
+
+
+def _implied_vocab_size(file: GGUFFile) -> int | None:
+    if "tokenizer.ggml.tokens" in file.metadata and (
+        n_tokens := file.metadata.length("tokenizer.ggml.tokens")
+    ):
+        return n_tokens
+    embedding = file.tensors.get("token_embd.weight")
+    return embedding.shape[0] if embedding and embedding.shape else None
+
+
+def _linear_rope_factor(keys: Fields) -> float:
+    kind = keys.text("rope.scaling.type", "linear")
+    if kind not in ("none", "linear"):
+        name = "YaRN" if kind == "yarn" else repr(kind)
+        raise UnsupportedError(
+            f"'{keys.origin}' uses {name} RoPE scaling, which this version cannot run. "
+            "It knows linear scaling and Llama 3's frequency factors."
+        )
+    if (gain := keys.positive("rope.scaling.attn_factor", 1.0)) != 1:
+        raise UnsupportedError(
+            f"'{keys.origin}' has rope.scaling.attn_factor = {gain:g}, which this version cannot run."
+        )
+    key = "rope.scaling.factor" if "rope.scaling.factor" in keys else "rope.scale_linear"  # the older name
+    # Some writers store a factor of zero to mean no scaling.
+    return 1.0 if kind == "none" or keys.get(key) == 0 else keys.positive(key, 1.0)
