@@ -1,0 +1,91 @@
+"""Byte-level BPE, on the `tokenizers` library."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from .keys import Keys
+from .lazy import lazy
+from .patterns import PreTokenizer
+from .table import TokenTable
+
+if TYPE_CHECKING:
+    import tokenizers
+
+# GPT-2 spells each byte as a visible character: Latin-1's own where there is one, else the next from U+0100.
+_INVISIBLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+_BYTES = {chr(byte): bytes([byte]) for byte in range(256) if byte not in _INVISIBLE} | {
+    chr(0x100 + index): bytes([byte]) for index, byte in enumerate(_INVISIBLE)
+}
+NEWLINE = chr(0x100 + ord("\n"))
+
+# Loading every merge of a large vocabulary would be most of the time to the first token. So the first calls
+# load only the merges that their own words can use, while that is much less work than loading them all.
+_PARTIAL_CALLS = 4
+_PARTIAL_CHARACTERS = 20_000
+_PARTIAL_SUBSTRINGS = 100_000
+
+
+def piece_bytes(text: str) -> bytes:
+    return b"".join([_BYTES.get(letter) or letter.encode(errors="surrogateescape") for letter in text])
+
+
+class BytePairEncoder:
+    def __init__(self, keys: Keys, table: TokenTable, rules: PreTokenizer) -> None:
+        from tokenizers import Regex, pre_tokenizers
+
+        self._keys, self._table = keys, table
+        self._ids = table.plain_ids()
+        self._ignore_merges = rules.ignore_merges
+        self._splitter = pre_tokenizers.Sequence(
+            [
+                *(pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in rules.splits),
+                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+            ]
+        )
+        self._n_calls = 0
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        self._n_calls += 1
+        tokenizer = self._partial(texts) if self._n_calls <= _PARTIAL_CALLS else None
+        if tokenizer is None:
+            self._n_calls = _PARTIAL_CALLS
+            tokenizer = self._whole
+        # `encode_batch` would start a thread pool, which prints a warning in every forked child.
+        return [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
+
+    @lazy
+    def _whole(self) -> "tokenizers.Tokenizer":
+        # No word can spell the others, and the library refuses those that are not valid UTF-8.
+        ids = {text: token for text, token in self._ids.items() if text.isprintable()}
+        return self._build(ids, self._keys.strings("merges"))
+
+    def _partial(self, texts: Sequence[str]) -> "tokenizers.Tokenizer | None":
+        """A tokenizer that is right for these texts alone, or `None` if they are too long for that to pay."""
+        if sum(map(len, texts)) > _PARTIAL_CHARACTERS:
+            return None
+        words = {word for text in texts for word, _ in self._splitter.pre_tokenize_str(text)}
+        if sum(len(word) ** 2 for word in words) // 2 > _PARTIAL_SUBSTRINGS:
+            return None
+        substrings = set(words)
+        for word in words:
+            # BPE skips a byte that has no token, and its neighbours can then merge.
+            kept = "".join(filter(self._ids.__contains__, word))
+            substrings.update(kept[start:end] for end in range(len(kept) + 1) for start in range(end))
+        ids = {text: self._ids[text] for text in substrings if text in self._ids}
+        usable = {f"{text[:cut]} {text[cut:]}" for text in ids for cut in range(1, len(text))}
+        return self._build(ids, filter(usable.__contains__, self._keys.strings("merges")))
+
+    def _build(self, ids: dict[str, int], merges: Iterable[str]) -> "tokenizers.Tokenizer":
+        from tokenizers import Tokenizer, models
+
+        texts = self._table.texts
+        pairs = []
+        for merge in merges:
+            left, _, right = merge.partition(" ")
+            # The library fails, or panics, on a merge that names no token.
+            if left in ids and right in ids and left + right in ids:
+                # The table's own strings, so that the two halves can be freed.
+                pairs.append((texts[ids[left]], texts[ids[right]]))
+        tokenizer = Tokenizer(models.BPE(ids, pairs, ignore_merges=self._ignore_merges))
+        tokenizer.pre_tokenizer = self._splitter
+        return tokenizer

@@ -1,0 +1,221 @@
+"""A model's vocabulary: what the rest of the package asks of the tokenizer."""
+
+import operator
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from ..gguf_file import GGUFFile
+from . import bpe, spm
+from .added import AddedTokens
+from .keys import Keys
+from .lazy import lazy
+from .patterns import PRE_TOKENIZERS
+from .table import TokenTable, TokenType
+from .unicode import require_text
+
+_NONE, _SPM, _BPE = range(3)
+_VOCAB_TYPES = {"none": _NONE, "no_vocab": _NONE, "llama": _SPM, "gpt2": _BPE}
+_ASCII_WHITESPACE = " \t\n\v\f\r"
+
+
+class _Role:
+    """The id of the token that has this attribute's name as its role, or -1."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, vocabulary: "Vocabulary", owner: type | None = None) -> int:
+        return vocabulary._table.roles[self._name] if vocabulary._has_tokens else -1
+
+
+class Vocabulary:
+    """Cheap to make, and safe from many threads. Only encoding builds an encoder."""
+
+    bos = _Role()
+    eos = _Role()
+    eot = _Role()
+    unk = _Role()
+    pad = _Role()
+    cls = _Role()
+    sep = _Role()
+    prefix = _Role()
+    middle = _Role()
+    suffix = _Role()
+
+    def __init__(self, file: GGUFFile) -> None:
+        self._file = file
+        self._keys = Keys(file)
+
+    @lazy
+    def vocab_type(self) -> int:
+        if self._model not in _VOCAB_TYPES:
+            raise UnsupportedError(
+                f"'{self._file.path}' has a tokenizer of the kind {self._model!r}. "
+                "The known kinds are 'gpt2' (byte-level BPE) and 'llama' (SentencePiece)."
+            )
+        return _VOCAB_TYPES[self._model]
+
+    @lazy
+    def n_vocab(self) -> int:
+        if self._has_tokens:
+            return self._keys.length("tokens")
+        embeddings = self._file.tensors.get("token_embd.weight")
+        return embeddings.shape[0] if embeddings else 0
+
+    @lazy
+    def nl(self) -> int:
+        if self.vocab_type == _SPM:
+            return spm.byte_id(self._table, ord("\n"))
+        return self._table.ids.get(bpe.NEWLINE, -1) if self.vocab_type == _BPE else -1
+
+    @lazy
+    def eog(self) -> frozenset[int]:
+        """The tokens that end a generation."""
+        return self._table.endings if self._has_tokens else frozenset()
+
+    @lazy
+    def add_bos(self) -> bool:
+        rules = PRE_TOKENIZERS.get(self._pre) if self._model == "gpt2" else None
+        default = rules.add_bos if rules else self._model == "llama"
+        return self._keys.scalar("add_bos_token", default) and self.bos >= 0
+
+    @lazy
+    def add_eos(self) -> bool:
+        return self._keys.scalar("add_eos_token", False) and self.eos >= 0
+
+    @lazy
+    def adds_space_prefix(self) -> bool:
+        return self._model == "llama" and self._keys.scalar("add_space_prefix", True)
+
+    @lazy
+    def control_tokens(self) -> AddedTokens:
+        """The tokens that text spells only with `special=True`."""
+        return AddedTokens(self._table.of_type(TokenType.CONTROL, TokenType.UNKNOWN))
+
+    def text(self, token: int) -> str:
+        """The token as the file spells it."""
+        return self._table.texts[self._checked(token)]
+
+    def score(self, token: int) -> float:
+        return float(self._scores[self._checked(token)])
+
+    def type(self, token: int) -> int:
+        return int(self._table.types[self._checked(token)])
+
+    def encode(self, text: str, *, add_bos: bool = False, special: bool = False) -> list[int]:
+        require_text(text, "The text")
+        tokens = self.encode_parts(self.control_tokens.split(text) if special else [text])
+        return [self.bos, *tokens] if add_bos and self.bos >= 0 else tokens
+
+    def encode_prompt(self, text: str) -> list[int]:
+        """What a model reads for this prompt: control tokens are recognised, and BOS is there once."""
+        return self.with_bos(self.encode(text, special=True))
+
+    def with_bos(self, tokens: list[int]) -> list[int]:
+        """The tokens, with BOS put first if the model asks for it and it is not there."""
+        return [self.bos, *tokens] if self.add_bos and tokens[:1] != [self.bos] else tokens
+
+    def encode_parts(self, parts: Iterable[str | int]) -> list[int]:
+        """Encode ids, which are kept, and the plain texts between them."""
+        encoder = self._encoder
+        pieces: list[str | int] = []
+        for part in parts:
+            for piece in self._user_tokens.split(part) if isinstance(part, str) else [part]:
+                if isinstance(piece, str) and pieces and pieces[-1] in self._eats_whitespace:
+                    piece = piece.lstrip(_ASCII_WHITESPACE)
+                if piece != "":
+                    pieces.append(piece)
+        encoded = iter(encoder.encode([piece for piece in pieces if isinstance(piece, str)]))
+        return [token for piece in pieces for token in (next(encoded) if isinstance(piece, str) else [piece])]
+
+    def token_bytes(self, token: int, *, special: bool = False) -> bytes:
+        """What the token adds to a text. It may be part of a character."""
+        token = self._checked(token)
+        if self.vocab_type == _NONE:
+            return b""
+        text = self._table.texts[token]
+        match self._table.types.item(token):
+            case TokenType.NORMAL:
+                return bpe.piece_bytes(text) if self.vocab_type == _BPE else spm.piece_bytes(text)
+            case TokenType.BYTE:
+                if (byte := spm.fallback_byte(text)) is None:
+                    raise self._keys.damaged("token_type", f"calls token {token}, {text!r:.60}, a byte")
+                return byte
+            case TokenType.USER_DEFINED:
+                return text.encode(errors="surrogateescape")
+            case TokenType.CONTROL | TokenType.UNKNOWN if special:
+                return text.encode(errors="surrogateescape")
+        return b""
+
+    def decode(self, tokens: Iterable[int], *, special: bool = False) -> str:
+        """The tokens' text, with U+FFFD for bytes that are no character."""
+        if not isinstance(tokens, Iterable):
+            raise ArgumentTypeError(f"The tokens must be a sequence of ids, not {type(tokens).__name__}.")
+        pieces: list[bytes] = []
+        for token in tokens:
+            if piece := self.token_bytes(token, special=special):
+                if not pieces and self.adds_space_prefix and self.type(token) == TokenType.NORMAL:
+                    piece = piece.removeprefix(b" ")
+                pieces.append(piece)
+        return b"".join(pieces).decode(errors="replace")
+
+    def _checked(self, token: int) -> int:
+        try:
+            index = operator.index(token)
+        except TypeError:
+            raise ArgumentTypeError(f"A token id must be an integer, not {type(token).__name__}.") from None
+        if not 0 <= index < self.n_vocab:
+            raise ArgumentError(f"Token id {index} is outside the vocabulary, 0 to {self.n_vocab - 1}.")
+        return index
+
+    @lazy
+    def _model(self) -> str:
+        if "tokens" in self._keys and "model" not in self._keys:
+            raise self._keys.damaged("model", "is missing")
+        return self._keys.scalar("model", "none")
+
+    @lazy
+    def _pre(self) -> str:
+        return self._keys.scalar("pre", "") or "default"
+
+    @lazy
+    def _has_tokens(self) -> bool:
+        return _VOCAB_TYPES.get(self._model) != _NONE
+
+    @lazy
+    def _table(self) -> TokenTable:
+        if not self._has_tokens:
+            raise UnsupportedError(f"'{self._file.path}' has no vocabulary, so it works on token ids only.")
+        return TokenTable(self._keys, sentencepiece=self._model == "llama")
+
+    @lazy
+    def _scores(self) -> NDArray[np.float32]:
+        return self._keys.per_token("scores", len(self._table.texts), np.array(0, np.float32))
+
+    @lazy
+    def _user_tokens(self) -> AddedTokens:
+        return AddedTokens(self._table.of_type(TokenType.USER_DEFINED))
+
+    @lazy
+    def _eats_whitespace(self) -> frozenset[int]:
+        """Phi-3's added tokens swallow the whitespace after them. No key says so; only the name tells."""
+        name = str(self._file.metadata.get("general.name", "")).lower()
+        if "phi-3" not in name and "phi3" not in name:
+            return frozenset()
+        added = {**self.control_tokens.ids, **self._user_tokens.ids}
+        return frozenset(added[text] for text in added.keys() - {"<unk>", "<s>", "<|endoftext|>"})
+
+    @lazy
+    def _encoder(self) -> bpe.BytePairEncoder | spm.SentencePieceEncoder:
+        table = self._table
+        if self.vocab_type == _SPM:
+            return spm.SentencePieceEncoder(self._keys, table, self._scores, self.adds_space_prefix)
+        if self._pre not in PRE_TOKENIZERS:
+            raise UnsupportedError(
+                f"'{self._file.path}' needs the pre-tokenizer {self._pre!r}. "
+                f"The known ones are: {', '.join(sorted(PRE_TOKENIZERS))}."
+            )
+        return bpe.BytePairEncoder(self._keys, table, PRE_TOKENIZERS[self._pre])
