@@ -1,7 +1,7 @@
 """Checked reading of the settings in a model's files: GGUF keys and JSON objects alike."""
 
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -29,6 +29,9 @@ class Fields:
 
     def __contains__(self, key: str) -> bool:
         return self.get(key) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return (key.removeprefix(self._prefix) for key in self._values if key.startswith(self._prefix))
 
     def get(self, key: str, if_missing: Any = None) -> Any:
         """The value unchecked. Only here is a null told apart from a missing key."""

@@ -1,0 +1,157 @@
+"""Reads tokenizer.json: byte-level BPE, or a SentencePiece model that was rewritten as merges."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any, NoReturn
+
+import tokenizers
+from gguf import TokenType
+
+from ..errors import ModelFileError, UnsupportedError
+from ..tokenizer import patterns
+from .files import read_text
+from .pieces import Piece, Pieces
+
+logger = logging.getLogger(__name__)
+
+_Step = dict[str, Any]
+_SPACE = "▁"
+_BYTE_PIECES = frozenset(f"<0x{byte:02X}>" for byte in range(256))
+_MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}
+_PREPEND_SPACE = {"type": "Prepend", "prepend": _SPACE}
+
+
+def read_tokenizer_json(path: Path) -> Pieces:
+    tokenizer = _load(path)
+    model = tokenizer["model"]
+    if model["type"] != "BPE" or model["continuing_subword_prefix"] or model["end_of_word_suffix"]:
+        _refuse(path, f"its model, a {model['type']}, is neither byte-level BPE nor SentencePiece's BPE")
+    if not model["merges"]:
+        _refuse(path, "it has no merges")
+    normalizers = _steps(tokenizer["normalizer"], "normalizers")
+    splitters = _steps(tokenizer["pre_tokenizer"], "pretokenizers")
+    is_byte_level = any(step["type"] == "ByteLevel" for step in splitters)
+    pieces = (_byte_level if is_byte_level else _sentencepiece)(path, model, normalizers, splitters)
+    for token in tokenizer["added_tokens"]:
+        kind = TokenType.CONTROL if token["special"] else TokenType.USER_DEFINED
+        pieces.added[token["id"]] = Piece(token["content"], kind)
+    if model["unk_token"] in model["vocab"]:
+        pieces.roles["unk"] = model["vocab"][model["unk_token"]]
+    for step in _steps(tokenizer["post_processor"], "processors"):
+        if step["type"] == "TemplateProcessing":
+            _read_template(path, step, pieces)
+    return pieces
+
+
+def _load(path: Path) -> dict[str, Any]:
+    """A trip through the library checks the file, and brings each older spelling up to date."""
+    text = read_text(path)
+    try:
+        current: dict[str, Any] = json.loads(tokenizers.Tokenizer.from_str(text).to_str())
+    except BaseException as error:
+        # The library raises plain `Exception`s, and panics that are not even that.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        raise ModelFileError(f"'{path}' is not a valid tokenizer: {error}.") from error
+    return current
+
+
+def _refuse(path: Path, reason: str) -> NoReturn:
+    raise UnsupportedError(f"'{path}' cannot be converted: {reason}.")
+
+
+def _steps(step: _Step | None, list_key: str) -> list[_Step]:
+    if step is None:
+        return []
+    if step["type"] == "Sequence":
+        return [inner for item in step[list_key] for inner in _steps(item, list_key)]
+    return [step]
+
+
+def _byte_level(path: Path, model: _Step, normalizers: list[_Step], splitters: list[_Step]) -> Pieces:
+    for step in normalizers:
+        if step["type"] != "NFC":
+            _refuse(path, f"GGUF has no way to state its normalizer, {step['type']}")
+        logger.warning(
+            "GGUF cannot state that '%s' normalises to NFC: give the model text in that form.", path
+        )
+    splits = _spelled_alike([pattern for step in splitters for pattern in _patterns(path, step)])
+    for name, known in patterns.PRE_TOKENIZERS.items():
+        if _spelled_alike(list(known.splits)) == splits and known.ignore_merges == model["ignore_merges"]:
+            return Pieces(
+                {token: Piece(text, TokenType.NORMAL) for text, token in model["vocab"].items()},
+                {"model": "gpt2", "pre": name, "merges": [" ".join(pair) for pair in model["merges"]]},
+            )
+    _refuse(
+        path,
+        f"its pre-tokenizer, with the patterns {splits} and ignore_merges={model['ignore_merges']}, is none "
+        f"of the known ones: {', '.join(sorted(patterns.PRE_TOKENIZERS))}",
+    )
+
+
+def _spelled_alike(splits: list[str]) -> list[str]:
+    return [pattern.replace("\r", r"\r").replace("\n", r"\n") for pattern in splits]
+
+
+def _patterns(path: Path, step: _Step) -> list[str]:
+    match step:
+        case {"type": "ByteLevel", "add_prefix_space": False}:
+            return [patterns.GPT2] if step["use_regex"] else []
+        case {"type": "Digits"}:
+            return [patterns.DIGIT if step["individual_digits"] else patterns.DIGIT_RUN]
+        case {"type": "Split", "pattern": {"Regex": str(pattern)}, "behavior": "Isolated"}:
+            return [pattern]
+        case {"type": "Split", "pattern": {"Regex": str(pattern)}, "behavior": "Removed", "invert": True} if (
+            pattern.endswith(r"|\s+")  # the known patterns that end so leave no gaps to remove
+        ):
+            return [pattern]
+    _refuse(path, f"GGUF has no way to state its pre-tokenizer, {step}")
+
+
+def _sentencepiece(path: Path, model: _Step, normalizers: list[_Step], splitters: list[_Step]) -> Pieces:
+    vocab: dict[str, int] = model["vocab"]
+    if not model["byte_fallback"]:
+        _refuse(path, "it is not byte-level and has no byte fallback")
+    match splitters:
+        case [{"type": "Metaspace", "replacement": "▁", "split": False} as step] if not normalizers:
+            adds_space = step["prepend_scheme"] != "never"
+        case [] if normalizers in ([_MARK_SPACES], [_PREPEND_SPACE, _MARK_SPACES]):
+            adds_space = _PREPEND_SPACE in normalizers
+        case _:
+            _refuse(path, f"GGUF has no way to state its handling of text, {normalizers + splitters}")
+    # SentencePiece joins the neighbours that make the piece with the best score, so a rank is a score.
+    ranks: dict[str, int] = {}
+    for rank, (left, right) in enumerate(model["merges"]):
+        ranks.setdefault(left + right, rank)
+    n_possible = sum(text[:i] in vocab and text[i:] in vocab for text in ranks for i in range(1, len(text)))
+    if n_possible > len(model["merges"]):
+        logger.warning("'%s' did not come from SentencePiece, so GGUF may cut some words differently.", path)
+    by_id = {
+        token: Piece(text, TokenType.BYTE)
+        if text in _BYTE_PIECES
+        else Piece(text, TokenType.NORMAL, -float(ranks.get(text, len(model["merges"]))))
+        for text, token in vocab.items()
+    }
+    return Pieces(by_id, {"model": "llama", "pre": "default", "add_space_prefix": adds_space})
+
+
+def _read_template(path: Path, step: _Step, pieces: Pieces) -> None:
+    """Note the tokens that go before and after a single text."""
+    around: dict[str, list[int]] = {"bos": [], "eos": []}
+    role = "bos"
+    for item in step["single"]:
+        if "Sequence" in item:
+            role = "eos"
+        elif (token := step["special_tokens"].get(item["SpecialToken"]["id"])) is None:
+            raise ModelFileError(
+                f"'{path}' adds {item['SpecialToken']['id']!r} to a text, but gives it no id."
+            )
+        else:
+            around[role] += token["ids"]
+    for role, ids in around.items():
+        if len(ids) > 1:
+            _refuse(path, f"it adds the tokens {ids} to a text, where GGUF can state one")
+        pieces.adds[role] = bool(ids)
+        if ids:
+            pieces.roles[role] = ids[0]
