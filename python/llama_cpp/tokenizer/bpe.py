@@ -1,8 +1,10 @@
 """Byte-level BPE, on the `tokenizers` library."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from ..errors import ArgumentError
 from .keys import Keys
 from .lazy import lazy
 from .patterns import PreTokenizer
@@ -24,9 +26,24 @@ _PARTIAL_CALLS = 4
 _PARTIAL_CHARACTERS = 20_000
 _PARTIAL_SUBSTRINGS = 100_000
 
+# These match the same, without trying again from each character of a long run.
+_LINEAR_PATTERNS = {r"\s+$": r"(?<!\s)\s+$"}
+# The regex engine gives up, with a panic, after ten million steps back within one match.
+_MAX_RUN = 1_000_000
+_RUN = re.compile(r"\s+|\S+")
+
 
 def piece_bytes(text: str) -> bytes:
     return b"".join([_BYTES.get(letter) or letter.encode(errors="surrogateescape") for letter in text])
+
+
+def _refuse_long_runs(text: str) -> None:
+    for run in _RUN.finditer(text) if len(text) > _MAX_RUN else ():
+        if (length := run.end() - run.start()) > _MAX_RUN:
+            kind = "of" if text[run.start()].isspace() else "without"
+            raise ArgumentError(
+                f"The text has a run of {length:,} characters {kind} whitespace. The limit is {_MAX_RUN:,}."
+            )
 
 
 class BytePairEncoder:
@@ -36,15 +53,18 @@ class BytePairEncoder:
         self._keys, self._table = keys, table
         self._ids = table.plain_ids()
         self._ignore_merges = rules.ignore_merges
+        patterns = [_LINEAR_PATTERNS.get(pattern, pattern) for pattern in rules.splits]
         self._splitter = pre_tokenizers.Sequence(
             [
-                *(pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in rules.splits),
+                *(pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns),
                 pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
             ]
         )
         self._n_calls = 0
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        for text in texts:
+            _refuse_long_runs(text)
         self._n_calls += 1
         tokenizer = self._partial(texts) if self._n_calls <= _PARTIAL_CALLS else None
         if tokenizer is None:

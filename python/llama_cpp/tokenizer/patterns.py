@@ -49,11 +49,6 @@ _CASED_LETTERS = (
     "\U000104d8-\U000104fb\U00010c80-\U00010cb2\U00010cc0-\U00010cf2\U000118a0-\U000118df"
     "\U0001e900-\U0001e943"
 )
-_ASIAN_LETTERS = (
-    "\u4e00-\u9fff\u3400-\u4dbf\u8c48-\ufaff\u3040-\u309f\u30a0-\u30ff\uff65-\uff9f\u2f00-\u2fdf"
-    "\u0e40-\u0e7f\u0e80-\u0eff\u1780-\u17ff\u1000-\u109f\uaa60-\uaa7f\ua9e0-\ua9ff\uac00-\ud7af"
-    "\u1100-\u11ff"
-)
 
 
 def _either(*alternatives: str) -> str:
@@ -124,7 +119,6 @@ _CHAMELEON = (
     r"[\p{P}!-/:-@\[-`{-~]",
     GPT2,
 )
-_DIGITS_FROM_THE_RIGHT = r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))"
 
 # The first name of a row is the usual one, and so the one to write into a new file.
 _ROWS = {
@@ -155,9 +149,6 @@ _ROWS = {
     "exaone-moe": PreTokenizer((_EXAONE_MOE,)),
     "youtu": PreTokenizer(_YOUTU, ignore_merges=True),
     "chameleon": PreTokenizer(_CHAMELEON, add_bos=True),
-    "tiny_aya cohere2moe": PreTokenizer((r"\d{1,3}(?=(?:\d{3})*\b)", _GPT4O)),
-    "superbpe": PreTokenizer((DIGIT_RUN, r"[0-9]{1,3}(?=(?:[0-9]{3})*(?![0-9]))")),
-    "afmoe": PreTokenizer((_DIGITS_FROM_THE_RIGHT, f"[{_ASIAN_LETTERS}]+", _DEEPSEEK_V3)),
     "minicpm5": PreTokenizer(
         (_UP_TO_3_DIGITS, _either(_CONTRACTION, _WORD, DIGIT_RUN, _SIGNS, _SPACES)), ignore_merges=True
     ),
