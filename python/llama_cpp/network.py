@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from . import _native
 from .architectures import find_architecture
+from .backends import open_backend
 from .builder import Graph, Rope, Tensor, Weights
 from .errors import ModelFileError, UnsupportedError
 from .gguf_file import GGUFFile
@@ -22,9 +23,9 @@ class Network:
             raise ModelFileError(
                 f"'{file.path.name}' holds no weights. To use its tokenizer, open it with vocab_only=True."
             )
-        self.backend = _native.Backend(file.n_bytes)
-        self._weights = dict(zip(file.tensors, self.backend.load(file.native, n_threads), strict=True))
-        self._describe(self.hyperparams)  # so that a wrong file fails now
+        self.backend = open_backend(file.n_bytes)
+        self._weights = dict(zip(file.tensors, self.backend.assign(file.native), strict=True))
+        self._describe(self.hyperparams).graph.load_weights(n_threads)
         logger.info("%s runs on %s", file.path.name, self.backend.name)
 
     def _describe(self, hyperparams: Hyperparams) -> Tensor:

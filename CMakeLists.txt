@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.18)
+project(llama_cpp LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+
+add_subdirectory(vendor/ggml)
+
+# NO_EXTRAS: link-time optimization could carry one instruction set's code into another's.
+pybind11_add_module(_native NO_EXTRAS
+    src/batch.cpp
+    src/bindings/context.cpp
+    src/bindings/file.cpp
+    src/bindings/graph.cpp
+    src/bindings/module.cpp
+    src/bindings/sampling.cpp
+    src/bindings/text.cpp
+    src/context.cpp
+    src/kv_cache.cpp
+    src/sampler.cpp
+    src/sentencepiece.cpp
+)
+target_include_directories(_native PRIVATE src)
+target_compile_options(_native PRIVATE -Wall -Wextra -Wshadow -Wconversion -ffp-contract=off)
+target_link_libraries(_native PRIVATE ggml)
+install(TARGETS _native LIBRARY DESTINATION llama_cpp)

@@ -1,0 +1,82 @@
+#include <cstring>
+
+#include "bindings/bindings.h"
+#include "bindings/handles.h"
+
+namespace llama_cpp {
+namespace {
+
+py::str to_str(ggml_string text) {
+    PyObject *decoded = PyUnicode_DecodeUTF8(text.data, static_cast<Py_ssize_t>(text.size), "surrogateescape");
+    if (!decoded) throw py::error_already_set();
+    return py::reinterpret_steal<py::str>(decoded);
+}
+
+const ggml_gguf_key &key_at(const File &self, size_t index) {
+    size_t count;
+    const ggml_gguf_key *keys = ggml_gguf_keys(self.file.get(), &count);
+    if (index >= count) throw std::invalid_argument("The file has no such key.");
+    return keys[index];
+}
+
+py::object value_of(const ggml_gguf_key &key) {
+    if (key.type == GGML_GGUF_STRING) {
+        const void *cursor = key.data;
+        if (!key.is_array) return to_str(ggml_gguf_next_string(&cursor));
+        py::list items(key.count);
+        for (size_t i = 0; i < key.count; i++) items[i] = to_str(ggml_gguf_next_string(&cursor));
+        return items;
+    }
+    // By ggml_gguf_type.
+    static const char *const dtypes[] = {"u1", "i1", "u2", "i2", "u4", "i4", "f4", "u1", "", "", "u8", "i8", "f8"};
+    py::array copy(py::dtype(dtypes[key.type]), std::vector<size_t>{static_cast<size_t>(key.count)});
+    std::memcpy(copy.mutable_data(), key.data, static_cast<size_t>(copy.nbytes()));
+    const py::object numbers = key.type == GGML_GGUF_BOOL ? copy.attr("astype")("?") : py::object(copy);
+    return key.is_array ? numbers : numbers.attr("item")();
+}
+
+py::list keys_of(const File &self) {
+    size_t count;
+    const ggml_gguf_key *keys = ggml_gguf_keys(self.file.get(), &count);
+    py::list names;
+    for (size_t i = 0; i < count; i++) names.append(to_str(keys[i].name));
+    return names;
+}
+
+py::list tensors_of(const File &self) {
+    size_t count;
+    const ggml_gguf_tensor *tensors = ggml_gguf_tensors(self.file.get(), &count);
+    py::list described;
+    for (const ggml_gguf_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        py::list shape;
+        for (int dim = tensor->n_dims - 1; dim >= 0; dim--) shape.append(tensor->ne[dim]);
+        described.append(py::make_tuple(to_str(tensor->name), tensor->type, py::tuple(shape), tensor->n_bytes));
+    }
+    return described;
+}
+
+std::shared_ptr<File> open_file(const std::string &path, bool use_mmap) {
+    if (path.find('\0') != std::string::npos) throw std::invalid_argument("A path cannot hold a NUL character.");
+    return without_gil([&] {
+        return std::make_shared<File>(File{make_owned(ggml_gguf_close, ggml_gguf_open, path.c_str(), use_mmap), use_mmap});
+    });
+}
+
+}  // namespace
+
+void bind_file(py::module_ &module) {
+    py::class_<File, std::shared_ptr<File>>(module, "File")
+        .def(py::init(&open_file), py::arg("path"), py::arg("use_mmap"))
+        .def_property_readonly("version", [](const File &self) { return ggml_gguf_version(self.file.get()); })
+        .def_property_readonly("n_parts", [](const File &self) { return ggml_gguf_n_parts(self.file.get()); })
+        .def("keys", &keys_of)
+        .def("value", [](const File &self, size_t index) { return value_of(key_at(self, index)); })
+        .def("length",
+             [](const File &self, size_t index) {
+                 const ggml_gguf_key &key = key_at(self, index);
+                 return key.is_array ? std::optional(key.count) : std::nullopt;
+             })
+        .def("tensors", &tensors_of);
+}
+
+}  // namespace llama_cpp

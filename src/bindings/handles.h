@@ -1,0 +1,31 @@
+// The engine's objects as Python holds them. Each keeps alive all that it points into.
+#pragma once
+
+#include <vector>
+
+#include "engine.h"
+
+namespace llama_cpp {
+
+struct File {
+    Owned<ggml_gguf> file;
+    bool is_mapped;
+    bool has_weights = false;
+};
+
+struct Backend {
+    Owned<ggml_backend> backend;
+};
+
+struct Weight {
+    std::shared_ptr<File> file;
+    std::shared_ptr<Backend> backend;
+    Owned<ggml_weight> weight;
+};
+
+struct Graph {
+    std::vector<std::shared_ptr<Weight>> weights;
+    Owned<ggml_graph> graph = make_owned(ggml_graph_free, ggml_graph_new);
+};
+
+}  // namespace llama_cpp

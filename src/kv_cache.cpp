@@ -1,0 +1,222 @@
+#include "kv_cache.h"
+
+#include <algorithm>
+
+namespace llama_cpp {
+namespace {
+
+constexpr size_t kPageRows = GGML_PAGE_ROWS;
+
+size_t pages_for(size_t n_rows) { return (n_rows + kPageRows - 1) / kPageRows; }
+
+// How many of n rows lie in one page, both from `from` and from `to`.
+size_t run_length(size_t from, size_t to, size_t n) {
+    return std::min({n, kPageRows - from % kPageRows, kPageRows - to % kPageRows});
+}
+
+ggml_cache_row locate(const std::vector<int32_t> &pages, size_t row) {
+    return {pages[row / kPageRows], static_cast<int32_t>(row % kPageRows)};
+}
+
+// So that the next push_back cannot fail after a reference was taken for it.
+template <class Item>
+void make_room(std::vector<Item> &items) {
+    if (items.size() == items.capacity()) items.reserve(2 * items.size() + 1);
+}
+
+}  // namespace
+
+void Counts::hold(int32_t id) {
+    const auto index = static_cast<size_t>(id);
+    if (index >= counts_.size()) counts_.resize(index + 1);
+    if (counts_[index]++ == 0) n_held_++;
+}
+
+bool Counts::release(int32_t id) noexcept {
+    const auto index = static_cast<size_t>(id);
+    if (--counts_[index] > 0) return false;
+    n_held_--;
+    search_from_ = std::min(search_from_, index);
+    return true;
+}
+
+int32_t Counts::lowest_free() {
+    if (n_held_ == counts_.size()) search_from_ = n_held_;
+    while (search_from_ < counts_.size() && counts_[search_from_] > 0) search_from_++;
+    return static_cast<int32_t>(search_from_);
+}
+
+void KvCache::Transaction::include(int32_t id, size_t n_kept) {
+    Sequence &sequence = cache_.open(id);
+    Saved saved{id, n_kept, {}};
+    if (n_kept < sequence.rows.size()) {
+        saved.tail.rows.assign(sequence.rows.begin() + static_cast<ptrdiff_t>(n_kept), sequence.rows.end());
+        for (const std::vector<int32_t> &pages : sequence.pages)
+            saved.tail.pages.emplace_back(pages.begin() + static_cast<ptrdiff_t>(n_kept / kPageRows), pages.end());
+    }
+    const Sequence &tail = saved_.emplace_back(std::move(saved)).tail;
+    for (const Row &row : tail.rows) cache_.cells_.hold(row.cell);
+    for (size_t group = 0; group < tail.pages.size(); group++)
+        for (const int32_t page : tail.pages[group]) cache_.pages_[group].hold(page);
+    cache_.truncate(sequence, n_kept);
+}
+
+size_t KvCache::Transaction::token_count() const {
+    size_t count = cache_.token_count();
+    for (const Saved &saved : saved_)
+        for (const Row &row : saved.tail.rows) count -= !cache_.cells_.is_shared(row.cell);
+    return count;
+}
+
+// Nothing here allocates: a vector keeps its capacity when it shrinks.
+KvCache::Transaction::~Transaction() {
+    for (Saved &saved : saved_) {
+        Sequence &sequence = cache_.sequences_.at(saved.id), &tail = saved.tail;
+        if (is_committed_) {
+            cache_.release(tail, 0, 0);
+        } else if (tail.rows.empty()) {
+            cache_.truncate(sequence, saved.n_kept);
+        } else {
+            cache_.release(sequence, saved.n_kept, saved.n_kept / kPageRows);
+            sequence.rows.insert(sequence.rows.end(), tail.rows.begin(), tail.rows.end());
+            for (size_t group = 0; group < tail.pages.size(); group++)
+                sequence.pages[group].insert(sequence.pages[group].end(), tail.pages[group].begin(), tail.pages[group].end());
+        }
+    }
+}
+
+KvCache::KvCache(ggml_plan *plan) : plan_(plan), pages_(static_cast<size_t>(ggml_cache_n_groups(plan))) {}
+
+size_t KvCache::page_count() const {
+    size_t count = 0;
+    for (const Counts &group : pages_) count += group.n_held();
+    return count;
+}
+
+size_t KvCache::bytes_per_token() const {
+    const auto bytes = [](ggml_type type, int32_t n) {
+        const ggml_type_info &info = *ggml_type_lookup(type);
+        return int64_t{n} / info.block_weights * info.block_bytes;
+    };
+    int64_t total = 0;
+    for (int32_t group = 0; const ggml_cache_shape *shape = ggml_cache_group(plan_, group); group++)
+        total += (bytes(shape->type_k, shape->key_size) + bytes(shape->type_v, shape->value_size)) * shape->n_heads * shape->n_layers;
+    return static_cast<size_t>(total);
+}
+
+const KvCache::Sequence &KvCache::sequence(int32_t id) const {
+    static const Sequence empty;
+    const auto found = sequences_.find(id);
+    return found == sequences_.end() ? empty : found->second;
+}
+
+size_t KvCache::n_rows_before(int32_t id, int32_t position) const {
+    const std::vector<Row> &rows = sequence(id).rows;
+    const auto is_before = [&](const Row &row) { return row.position < position; };
+    return static_cast<size_t>(std::partition_point(rows.begin(), rows.end(), is_before) - rows.begin());
+}
+
+void KvCache::append(int32_t id, int32_t position) {
+    Sequence &sequence = open(id);
+    own_page(sequence, sequence.rows.size());
+    make_room(sequence.rows);
+    const int32_t cell = cells_.lowest_free();
+    cells_.hold(cell);
+    sequence.rows.push_back({position, cell});
+}
+
+void KvCache::append_shared(int32_t source, size_t first_row, size_t n_rows, int32_t target) {
+    Sequence &to = open(target);
+    const Sequence &from = sequence(source);
+    for (size_t row = first_row; row < first_row + n_rows;) {
+        const size_t at = to.rows.size(), count = run_length(row, at, first_row + n_rows - row);
+        if (row % kPageRows == 0 && at % kPageRows == 0) {
+            for (size_t group = 0; group < pages_.size(); group++) {
+                to.pages[group].push_back(from.pages[group][row / kPageRows]);
+                pages_[group].hold(to.pages[group].back());
+            }
+        } else {
+            own_page(to, at);
+            copy_rows(from, row, to, at, count);
+        }
+        for (const size_t end = row + count; row < end; row++) {
+            to.rows.push_back(from.rows[row]);
+            cells_.hold(to.rows.back().cell);
+        }
+    }
+}
+
+void KvCache::remove(int32_t id, int32_t p0, int32_t p1) {
+    auto each = id < 0 ? sequences_.begin() : sequences_.lower_bound(id);
+    while (each != sequences_.end() && (id < 0 || each->first == id)) {
+        Sequence &sequence = each->second;
+        remove_rows(sequence, n_rows_before(each->first, p0), p1 < 0 ? sequence.rows.size() : n_rows_before(each->first, p1));
+        each = sequence.rows.empty() ? sequences_.erase(each) : std::next(each);
+    }
+}
+
+KvCache::Sequence &KvCache::open(int32_t id) {
+    Sequence &sequence = sequences_[id];
+    sequence.pages.resize(pages_.size());
+    return sequence;
+}
+
+int32_t KvCache::take_page(size_t group) {
+    int32_t page;
+    check(ggml_cache_take_page(plan_, static_cast<int32_t>(group), &page));
+    pages_[group].hold(page);
+    return page;
+}
+
+void KvCache::release_page(size_t group, int32_t page) noexcept {
+    if (pages_[group].release(page)) ggml_cache_drop_page(plan_, static_cast<int32_t>(group), page);
+}
+
+void KvCache::release(Sequence &sequence, size_t n_rows_kept, size_t n_pages_kept) noexcept {
+    for (; sequence.rows.size() > n_rows_kept; sequence.rows.pop_back()) cells_.release(sequence.rows.back().cell);
+    for (size_t group = 0; group < sequence.pages.size(); group++)
+        for (auto &pages = sequence.pages[group]; pages.size() > n_pages_kept; pages.pop_back()) release_page(group, pages.back());
+}
+
+void KvCache::truncate(Sequence &sequence, size_t n_rows) noexcept { release(sequence, n_rows, pages_for(n_rows)); }
+
+void KvCache::own_page(Sequence &sequence, size_t row) {
+    const size_t index = row / kPageRows;
+    for (size_t group = 0; group < pages_.size(); group++) {
+        std::vector<int32_t> &pages = sequence.pages[group];
+        if (index == pages.size()) {
+            make_room(pages);
+            pages.push_back(take_page(group));
+        } else if (pages_[group].is_shared(pages[index])) {
+            const auto n_rows = static_cast<int32_t>(std::min(kPageRows, sequence.rows.size() - index * kPageRows));
+            int32_t other = take_page(group);
+            const ggml_status status = ggml_cache_copy_rows(plan_, static_cast<int32_t>(group), {pages[index], 0}, {other, 0}, n_rows);
+            if (status == GGML_OK) std::swap(pages[index], other);
+            release_page(group, other);
+            check(status);
+        }
+    }
+}
+
+void KvCache::copy_rows(const Sequence &source, size_t from, const Sequence &target, size_t to, size_t n_rows) {
+    for (size_t count; n_rows > 0; from += count, to += count, n_rows -= count) {
+        count = run_length(from, to, n_rows);
+        for (size_t group = 0; group < pages_.size(); group++) {
+            check(ggml_cache_copy_rows(plan_, static_cast<int32_t>(group), locate(source.pages[group], from),
+                                       locate(target.pages[group], to), static_cast<int32_t>(count)));
+        }
+    }
+}
+
+void KvCache::remove_rows(Sequence &sequence, size_t begin, size_t end) {
+    if (begin >= end) return;
+    std::vector<Row> &rows = sequence.rows;
+    const size_t n_moved = rows.size() - end;
+    // All pages first: taking one may fail, and no row must have moved by then.
+    for (size_t row = begin; row < begin + n_moved; row += kPageRows - row % kPageRows) own_page(sequence, row);
+    copy_rows(sequence, end, sequence, begin, n_moved);
+    std::rotate(rows.begin() + static_cast<ptrdiff_t>(begin), rows.begin() + static_cast<ptrdiff_t>(end), rows.end());
+    truncate(sequence, begin + n_moved);
+}
+
+}  // namespace llama_cpp

@@ -1,0 +1,99 @@
+// Which pages hold which rows of each sequence. The engine holds the pages themselves.
+//
+// A sequence's rows are dense and in position order. Pages are shared between sequences and copied on write.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "engine.h"
+
+namespace llama_cpp {
+
+// Numbers with reference counts.
+class Counts {
+public:
+    void hold(int32_t id);
+    bool release(int32_t id) noexcept;  // true if that was the last reference
+    bool is_shared(int32_t id) const { return counts_[static_cast<size_t>(id)] > 1; }
+    size_t n_held() const { return n_held_; }
+    int32_t lowest_free();
+
+private:
+    std::vector<uint32_t> counts_;
+    size_t n_held_ = 0, search_from_ = 0;
+};
+
+class KvCache {
+public:
+    struct Row {
+        int32_t position;
+        int32_t cell;  // the same in every sequence that got this row by sharing, so that it counts once
+    };
+
+    struct Sequence {
+        std::vector<Row> rows;
+        std::vector<std::vector<int32_t>> pages;  // for each group of layers
+    };
+
+    // Changes to some sequences, which are undone unless they are committed.
+    class Transaction {
+    public:
+        explicit Transaction(KvCache &cache) : cache_(cache) {}
+        Transaction(const Transaction &) = delete;
+        ~Transaction();
+
+        // Call once before a sequence changes. It loses its rows from `n_kept` on, and may then only grow.
+        void include(int32_t id, size_t n_kept);
+        // The cache's token count, once the rows that were dropped are gone for good.
+        size_t token_count() const;
+        void commit() { is_committed_ = true; }
+
+    private:
+        struct Saved {
+            int32_t id;
+            size_t n_kept;
+            Sequence tail;  // the dropped rows, and all pages that hold any
+        };
+
+        KvCache &cache_;
+        std::vector<Saved> saved_;
+        bool is_committed_ = false;
+    };
+
+    explicit KvCache(ggml_plan *plan);
+
+    size_t token_count() const { return cells_.n_held(); }
+    size_t page_count() const;
+    size_t bytes_per_token() const;
+
+    // Empty for an id that holds nothing.
+    const Sequence &sequence(int32_t id) const;
+    size_t n_rows_before(int32_t id, int32_t position) const;
+
+    // Makes room for one more row, for the engine to write.
+    void append(int32_t id, int32_t position);
+    // Adds rows of `source` to the end of `target`.
+    void append_shared(int32_t source, size_t first_row, size_t n_rows, int32_t target);
+
+    // Drops positions in [p0, p1). A negative id is every sequence, and a negative bound is open.
+    void remove(int32_t id, int32_t p0, int32_t p1);
+
+private:
+    Sequence &open(int32_t id);
+    int32_t take_page(size_t group);
+    void release_page(size_t group, int32_t page) noexcept;
+    void release(Sequence &sequence, size_t n_rows_kept, size_t n_pages_kept) noexcept;
+    void truncate(Sequence &sequence, size_t n_rows) noexcept;
+    // Makes the page of `row` this sequence's own; it may be the page after the last.
+    void own_page(Sequence &sequence, size_t row);
+    void copy_rows(const Sequence &source, size_t from, const Sequence &target, size_t to, size_t n_rows);
+    void remove_rows(Sequence &sequence, size_t begin, size_t end);
+
+    ggml_plan *plan_;
+    std::vector<Counts> pages_;  // for each group
+    Counts cells_;
+    std::map<int32_t, Sequence> sequences_;
+};
+
+}  // namespace llama_cpp

@@ -1,0 +1,36 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from tiny_models import write_llama
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public test files are not beside the checkout")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def tiny_gguf(tmp_path_factory):
+    return write_llama(tmp_path_factory.mktemp("tiny") / "tiny.gguf")
+
+
+@pytest.fixture(scope="session")
+def smol_gguf():
+    from llama_cpp.sources import resolve
+
+    return resolve("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def peer():
+    """Finds one of llama.cpp's programs on the PATH."""
+
+    def find(program):
+        return Path(shutil.which(program) or pytest.skip(f"{program} is not on the PATH"))
+
+    return find
