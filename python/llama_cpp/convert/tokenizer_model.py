@@ -28,7 +28,7 @@ def read_tokenizer_model(path: Path) -> Pieces:
     try:
         model = list(_fields(content))
         pieces = [_piece(dict(_fields(value))) for number, value in model if number == _PIECE]
-        trainer, normalizer = (dict(_fields(dict(model).get(n, b""))) for n in (_TRAINER, _NORMALIZER))
+        trainer, normalizer = (dict(_fields(dict(model)[n])) for n in (_TRAINER, _NORMALIZER))
         roles = {role: int(trainer.get(*place)) for role, place in _ROLES.items()}
         if not pieces:
             raise ValueError("it has no pieces")

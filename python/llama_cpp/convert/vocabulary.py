@@ -33,11 +33,11 @@ def vocabulary_keys(folder: Path, config: Fields, n_vocab: int) -> dict[str, Any
     table = _fit_to_embedding(folder, pieces, n_vocab)
     end_ids = [token for token in token_ids(folder, config, "eos_token_id") if token < n_vocab]
     roles = _find_roles(folder, config, settings, pieces, table)
-    is_sentencepiece: bool = pieces.keys["model"] == "llama"
+    is_sentencepiece = pieces.keys["model"] == "llama"
     for role, token in roles.items():
         _mark_special(table, token, role, is_sentencepiece=is_sentencepiece)
 
-    keys = pieces.keys | {
+    keys: dict[str, Any] = pieces.keys | {
         "tokens": [piece.text for piece in table],
         "token_type": [int(piece.type) for piece in table],
         **{_ROLE_KEYS[role]: token for role, token in roles.items()},
@@ -46,8 +46,8 @@ def vocabulary_keys(folder: Path, config: Fields, n_vocab: int) -> dict[str, Any
     if is_sentencepiece:
         keys["scores"] = [piece.score for piece in table]
         keys["add_space_prefix"] = settings.flag("add_prefix_space", keys["add_space_prefix"])
-    for role, usual in (("bos", is_sentencepiece), ("eos", False)):
-        adds = pieces.adds.get(role, settings.flag(f"add_{role}_token", usual))
+    for role in ("bos", "eos"):
+        adds = pieces.adds.get(role, settings.flag(f"add_{role}_token", is_sentencepiece and role == "bos"))
         keys[f"add_{role}_token"] = adds and role in roles
     return {f"tokenizer.ggml.{key}": value for key, value in keys.items()} | _template_keys(folder, settings)
 
