@@ -1,0 +1,103 @@
+"""Checks of what callers pass. Each returns the value in its plain type, or raises an error that names it."""
+
+import numbers
+import operator
+import reprlib
+from array import array
+from collections.abc import Iterable, Mapping, Set
+from enum import IntEnum
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import ArgumentError, ArgumentTypeError
+
+INT32_MAX = 2**31 - 1
+MAX_SEQ_ID = 65535
+FLOAT_MAX = float(np.finfo(np.float32).max)
+FLOAT_TINY = float(np.finfo(np.float32).tiny)
+
+_Enum = TypeVar("_Enum", bound=IntEnum)
+
+
+def wrong_type(name: str, value: object, needed: str) -> ArgumentTypeError:
+    found = " ".join(reprlib.repr(value).split())
+    return ArgumentTypeError(f"{name} must be {needed}, not {found} ({type(value).__name__}).")
+
+
+def unknown_name(name: str, owner: str, known: Iterable[str]) -> str:
+    """The message for a keyword or field that `owner` does not have."""
+    import difflib
+
+    known = list(known)
+    close = difflib.get_close_matches(name, known, n=1)
+    hint = f"Did you mean '{close[0]}'?" if close else f"It takes: {', '.join(known)}."
+    return f"{owner} does not take '{name}'. {hint}"
+
+
+def integer(name: str, value: Any, least: int = 0, most: int = INT32_MAX) -> int:
+    try:
+        whole = operator.index(value)
+    except TypeError:
+        raise wrong_type(name, value, "an integer") from None
+    if not least <= whole <= most:
+        raise ArgumentError(f"{name} must be from {least:,} to {most:,}, not {reprlib.repr(whole)}.")
+    return whole
+
+
+def number(name: str, value: Any, least: float = -FLOAT_MAX, most: float = FLOAT_MAX) -> float:
+    """A number that stays finite in 32 bits."""
+    if not isinstance(value, numbers.Real):
+        raise wrong_type(name, value, "a number")
+    real: Any = value
+    if not least <= real <= most:
+        if most < FLOAT_MAX:
+            needed = f"from {least:g} to {most:g}"
+        elif least == FLOAT_TINY:
+            needed = "finite and above 0"
+        else:
+            needed = "finite" if least == -FLOAT_MAX else f"finite and at least {least:g}"
+        raise ArgumentError(f"{name} must be {needed}, not {reprlib.repr(value)}.")
+    return float(real)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise wrong_type(name, value, "True or False")
+    return bool(value)
+
+
+def member(name: str, value: Any, kind: type[_Enum]) -> _Enum:
+    whole = integer(name, value, -INT32_MAX)
+    try:
+        return kind(whole)
+    except ValueError:
+        raise ArgumentError(f"{name} must be one of {', '.join(kind.__members__)}, not {whole}.") from None
+
+
+def seed(name: str, value: Any) -> int:
+    return integer(name, value, -1, 2**64 - 1)
+
+
+def is_sequence(value: object) -> bool:
+    """Whether `value` yields items in an order that the caller chose, and is not text."""
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray | Mapping | Set)
+
+
+def token_array(name: str, tokens: Any, n_vocab: int = INT32_MAX) -> NDArray[np.int32]:
+    """A copy of any sequence of token ids."""
+    if not is_sequence(tokens):
+        raise wrong_type(name, tokens, "a sequence of token ids")
+    items = tokens.tolist() if isinstance(tokens, np.ndarray) else list(tokens)
+    try:
+        ids = np.frombuffer(array("i", items), np.int32)
+        if not ids.size or (ids.min() >= 0 and ids.max() < n_vocab):
+            return ids
+    except (TypeError, OverflowError):
+        pass
+    # The slow way names the item that is wrong.
+    checked = [integer(f"The token id {name}[{i}]", item, 0, n_vocab - 1) for i, item in enumerate(items)]
+    return np.array(checked, np.int32)

@@ -1,0 +1,55 @@
+"""What a GGUF file says about its model, whatever the architecture."""
+
+from collections import Counter
+
+from . import _native
+from .fields import Fields, is_integer
+from .gguf_file import GGUFFile
+
+
+def architecture_name(file: GGUFFile) -> str:
+    return Fields(file.metadata, file.path.name).text("general.architecture", "unknown")
+
+
+def architecture_keys(file: GGUFFile) -> Fields:
+    return Fields(file.metadata, file.path.name, f"{architecture_name(file)}.")
+
+
+def stated_rope_scale(file: GGUFFile) -> float:
+    """What positions are multiplied by, also under a kind of scaling that cannot be run."""
+    keys = architecture_keys(file)
+    for key in ("rope.scaling.factor", "rope.scale_linear"):
+        if keys.get(key) and keys.get("rope.scaling.type") != "none":
+            return 1 / keys.positive(key)
+    return 1.0
+
+
+def bytes_by_type(file: GGUFFile) -> list[tuple[str, int]]:
+    """Each tensor type's name and bytes, the largest first."""
+    sizes: Counter[int] = Counter()
+    for tensor in file.tensors.values():
+        sizes[tensor.type] += tensor.n_bytes
+    return [(_native.type_name(kind).upper(), n_bytes) for kind, n_bytes in sizes.most_common()]
+
+
+def describe(file: GGUFFile) -> str:
+    """Such as "llama 135M Q8_0"."""
+    if not file.tensors:
+        return architecture_name(file)
+    return f"{architecture_name(file)} {_short_count(file.n_params)} {_file_type(file)}"
+
+
+def _short_count(count: int) -> str:
+    for unit, size in (("B", 10**9), ("M", 10**6), ("K", 10**3)):
+        if count >= size:
+            return f"{count / size:.{1 if count < 10 * size else 0}f}{unit}"
+    return str(count)
+
+
+def _file_type(file: GGUFFile) -> str:
+    """The name of the mix, such as Q4_K_M, or else the type that holds the most bytes."""
+    from gguf import LlamaFileType
+
+    names = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
+    stated = file.metadata.get("general.file_type", -1)
+    return (is_integer(stated) and names.get(stated)) or bytes_by_type(file)[0][0]

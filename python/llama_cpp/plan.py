@@ -1,0 +1,50 @@
+"""A native context made from `ContextParams`, with the bounds that are in force."""
+
+from dataclasses import replace
+
+from . import _native
+from .arguments import INT32_MAX
+from .builder import Rope
+from .constants import LLAMA_ROPE_SCALING_TYPE_NONE
+from .network import Network
+from .params import ContextParams
+
+MEMORY_SHARE = 0.5  # of the machine's or container's memory, which a cache may take when n_ctx is 0
+
+
+def thread_counts(params: ContextParams) -> tuple[int, int]:
+    """For one token, and for many."""
+    n_threads = params.n_threads or _native.default_thread_count()
+    return n_threads, params.n_threads_batch or n_threads
+
+
+def _rope(trained: Rope, params: ContextParams) -> Rope:
+    unscaled = params.rope_scaling_type == LLAMA_ROPE_SCALING_TYPE_NONE
+    return replace(
+        trained,
+        base=params.rope_freq_base or trained.base,
+        scale=1.0 if unscaled else params.rope_freq_scale or trained.scale,
+    )
+
+
+class Plan:
+    def __init__(self, network: Network, params: ContextParams, n_sequences: int) -> None:
+        hyperparams = network.hyperparams
+        self.network = network  # keeps the weights alive
+        self.n_sequences = n_sequences
+        self.n_ubatch = min(params.n_ubatch, params.n_batch)
+        n_threads, n_threads_batch = thread_counts(params)
+        self.native = network.plan(
+            _rope(hyperparams.rope, params),
+            n_ubatch=self.n_ubatch,
+            n_threads=n_threads,
+            n_threads_batch=n_threads_batch,
+            type_k=params.type_k,
+            type_v=params.type_v,
+        )
+        affordable = int(MEMORY_SHARE * _native.memory_limit()) // self.native.bytes_per_token
+        self.n_ctx = params.n_ctx or max(1, min(n_sequences * hyperparams.n_ctx_train, affordable, INT32_MAX))
+        self.n_per_sequence = min(
+            self.n_ctx, params.n_ctx or hyperparams.n_ctx_train, hyperparams.sliding_window or INT32_MAX
+        )
+        self.native.set_limits(self.n_ctx, self.n_per_sequence)

@@ -1,0 +1,95 @@
+"""Which tokens each sequence of the shared context holds, so that a prompt need not be read twice."""
+
+import operator
+from collections import OrderedDict
+from collections.abc import Collection
+from itertools import compress, count
+
+from . import _native
+
+MIN_TRIM = 32  # positions; trimming fewer would have to be repeated on every step
+
+
+def _common_length(a: list[int], b: list[int]) -> int:
+    return next(compress(count(), map(operator.ne, a, b)), min(len(a), len(b)))
+
+
+class PrefixCache:
+    """A sequence is idle unless the caller names it as busy.
+
+    A record shrinks before its sequence and grows after it. So wherever a change is interrupted, the
+    sequence holds at least what its record says, and `repair` can cut off the rest.
+    """
+
+    def __init__(self, context: _native.Context, n_sequences: int) -> None:
+        self._context = context
+        self._n_sequences = n_sequences
+        self._held: OrderedDict[int, list[int]] = OrderedDict()  # the least recently used comes first
+
+    def length(self, seq_id: int) -> int:
+        return len(self._held[seq_id])
+
+    def extend(self, seq_id: int, tokens: list[int]) -> None:
+        """Record tokens that were decoded."""
+        self._held[seq_id].extend(tokens)
+
+    def touch(self, seq_id: int) -> None:
+        self._held.move_to_end(seq_id)
+
+    def repair(self) -> None:
+        for seq_id, held in self._held.items():
+            self._context.seq_rm(seq_id, len(held), -1)
+
+    def claim(self, prefix: list[int], busy: Collection[int]) -> int:
+        """An idle sequence, made to hold as much of `prefix` as any sequence has."""
+        source, n_shared = self._longest_match(prefix, busy)
+        if source is not None and source not in busy and self.length(source) <= n_shared + 1:
+            target = source  # goes on from where it is, or repeats its last token for the logits
+        else:
+            target = self._least_useful(busy)
+        if target == source:
+            self._truncate(target, n_shared)
+        else:
+            self._truncate(target, 0)
+            if source is not None:
+                self._context.seq_share(source, target, n_shared)
+                self.extend(target, prefix[:n_shared])
+        self.touch(target)
+        return target
+
+    def _longest_match(self, prefix: list[int], busy: Collection[int]) -> tuple[int | None, int]:
+        best, n_best = None, 0
+        for seq_id, held in self._held.items():
+            # Most sequences fail this quick test, which any that is as good as the best passes.
+            if len(held) < n_best or (n_best and held[n_best - 1] != prefix[n_best - 1]):
+                continue
+            n_common = _common_length(held, prefix)
+            can_go_on = seq_id not in busy and len(held) <= n_common + 1
+            if n_common > n_best or (n_common == n_best > 0 and can_go_on):
+                best, n_best = seq_id, n_common
+        return best, n_best
+
+    def _least_useful(self, busy: Collection[int]) -> int:
+        idle = [seq_id for seq_id in self._held if seq_id not in busy]
+        for seq_id in idle:
+            if not self._held[seq_id]:
+                return seq_id
+        if (seq_id := len(self._held)) < self._n_sequences:
+            self._held[seq_id] = []
+            return seq_id
+        return idle[0]
+
+    def _truncate(self, seq_id: int, length: int) -> None:
+        del self._held[seq_id][length:]
+        self._context.seq_rm(seq_id, length, -1)
+
+    def trim(self, n_positions: int, busy: Collection[int]) -> bool:
+        """Cut the end off the idle sequence that was used longest ago. Returns whether there was one.
+
+        Positions that another sequence shares stay in the cache, so one call may free nothing.
+        """
+        for seq_id, held in self._held.items():
+            if held and seq_id not in busy:
+                self._truncate(seq_id, max(0, len(held) - max(n_positions, MIN_TRIM)))
+                return True
+        return False

@@ -1,0 +1,126 @@
+"""The one loop behind `eval`, `generate`, `chat` and the streams.
+
+There is no background thread. A caller that needs progress takes the lock and runs steps for all requests.
+The other callers sleep until a step gives them what they wait for, or until it is their turn to drive.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from . import forking
+from .batcher import Batcher
+from .errors import ClosedError, EngineError
+from .network import Network
+from .params import ContextParams
+from .plan import Plan
+from .request import Request
+from .tokenizer import Vocabulary
+
+DEFAULT_SEQUENCES = 64
+MAX_IDLE_POSITIONS = 8192  # kept for their prefixes when n_ctx sets no bound
+_RECHECK_SECONDS = 0.25  # in case Ctrl-C stopped a driver before it had woken the sleepers
+
+
+class Scheduler:
+    def __init__(self, network: Network, vocabulary: Vocabulary, params: ContextParams) -> None:
+        self._source: tuple[Network, Vocabulary] | None = (network, vocabulary)
+        self._params = params
+        self._reset()
+        forking.watch(self)
+
+    def _reset(self) -> None:
+        self._batcher: Batcher | None = None
+        self._opening = threading.RLock()
+        self._driving = threading.RLock()
+        self._sleepers: dict[int, tuple[SimpleQueue[None], Callable[[], bool]]] = {}  # by thread
+
+    def _after_fork(self) -> None:
+        # Another thread may have been half way through a decode, so the child starts with a new context.
+        for request in self._batcher.requests() if self._batcher else ():
+            if not request.has_ended():
+                request.error = EngineError("The process forked during this generation. Start it again.")
+        self._reset()
+
+    def close(self) -> None:
+        """A step in flight keeps the context until it ends."""
+        with self._opening:
+            self._source = self._batcher = None
+
+    def _open(self) -> Batcher:
+        if batcher := self._batcher:
+            return batcher
+        with self._opening:
+            if self._source is None:
+                raise ClosedError("The model is closed.")
+            if self._batcher is None:
+                network, vocabulary = self._source
+                params = self._params
+                plan = Plan(network, params, params.n_seq_max if params.n_seq_max > 1 else DEFAULT_SEQUENCES)
+                self._batcher = Batcher(plan, vocabulary, max_idle=params.n_ctx or MAX_IDLE_POSITIONS)
+            return self._batcher
+
+    @property
+    def n_per_sequence(self) -> int:
+        return self._open().plan.n_per_sequence
+
+    def submit(self, request: Request) -> None:
+        """From now on every step works on it, until it ends or is cancelled."""
+        self._open().submit(request)
+
+    def run(self, requests: Sequence[Request]) -> None:
+        """Complete all the requests. If one fails or the caller is interrupted, the rest are given up."""
+        try:
+            for request in requests:
+                self.submit(request)
+            for request in requests:
+                self.wait(request.has_ended)
+                if request.error:
+                    raise request.error
+        except BaseException:
+            for request in requests:
+                request.cancelled = True
+            raise
+
+    def wait(self, is_ready: Callable[[], bool]) -> None:
+        """Return once `is_ready()`. Any thread may call it, and it must hold when its request has ended."""
+        thread = threading.get_ident()
+        if thread in self._sleepers:
+            raise EngineError("A signal handler or finalizer cannot run the model whose call it interrupted.")
+        while not is_ready():
+            bell: SimpleQueue[None] = SimpleQueue()
+            try:
+                self._sleepers[thread] = bell, is_ready  # before trying the lock, or a ring could be missed
+                if not self._drive(is_ready):
+                    with suppress(Empty):
+                        bell.get(timeout=_RECHECK_SECONDS)
+            finally:
+                self._sleepers.pop(thread, None)
+
+    def _drive(self, is_ready: Callable[[], bool]) -> bool:
+        """Run steps until `is_ready()`, unless another thread is running them.
+
+        Nobody queues for the lock. It is not fair, so a thread could wait there long after its answer came.
+        """
+        try:
+            if not self._driving.acquire(blocking=False):
+                return False
+            while not is_ready():
+                self._open().step()
+                if len(self._sleepers) > 1:
+                    self._wake(everyone=False)
+            return True
+        finally:
+            # Ctrl-C can come right after `acquire`, so ask the lock itself whether this thread has it.
+            try:
+                self._driving.release()
+            except RuntimeError:
+                pass
+            else:
+                self._wake(everyone=True)
+
+    def _wake(self, *, everyone: bool) -> None:
+        for bell, is_ready in self._sleepers.copy().values():
+            if everyone or is_ready():
+                bell.put(None)

@@ -1,0 +1,120 @@
+import copy
+import dataclasses
+import pickle
+import tomllib
+from pathlib import Path
+
+import gguf
+import llama_cpp
+import pytest
+from llama_cpp import (
+    ArgumentError,
+    ArgumentTypeError,
+    ContextParams,
+    LlamaError,
+    ModelParams,
+    UnsupportedError,
+)
+
+
+def test_fields_work_by_position():
+    assert " ".join(field.name for field in dataclasses.fields(ContextParams)) == (
+        "seed n_ctx n_batch n_ubatch n_seq_max n_threads n_threads_batch rope_scaling_type rope_freq_base "
+        "rope_freq_scale yarn_ext_factor yarn_attn_factor yarn_beta_fast yarn_beta_slow yarn_orig_ctx "
+        "pooling_type defrag_thold type_k type_v logits_all embeddings offload_kqv"
+    )
+    assert llama_cpp.Params(5, 64) == ContextParams(seed=5, n_ctx=64)
+    assert ModelParams(0, 2, 1, (1, 3), True, False, True, {}) == ModelParams(
+        n_gpu_layers=0,
+        split_mode=llama_cpp.LLAMA_SPLIT_MODE_ROW,
+        main_gpu=1,
+        tensor_split=[1, 3],
+        vocab_only=True,
+        use_mmap=False,
+        use_mlock=True,
+        kv_overrides={},
+    )
+    with pytest.raises(ArgumentTypeError, match="8 fields"):
+        ModelParams(*range(9))
+
+
+def test_an_unknown_field_is_refused_with_a_hint():
+    with pytest.raises(ArgumentTypeError, match=r"'nctx'\. Did you mean 'n_ctx'"):
+        ContextParams(nctx=1)
+    params = ModelParams()
+    with pytest.raises(AttributeError, match="n_ctx") as caught:
+        params.n_ctx = 1
+    assert isinstance(caught.value, LlamaError)
+    assert not hasattr(params, "n_ctx")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value", "error"),
+    [
+        (ContextParams, "n_ctx", -1, ArgumentError),
+        (ContextParams, "n_ctx", 2**31, ArgumentError),
+        (ContextParams, "n_ctx", "512", ArgumentTypeError),
+        (ContextParams, "n_batch", 0, ArgumentError),
+        (ContextParams, "n_threads", 2.0, ArgumentTypeError),
+        (ContextParams, "n_threads", 10**6, ArgumentError),
+        (ContextParams, "n_seq_max", 65537, ArgumentError),
+        (ContextParams, "rope_freq_base", float("nan"), ArgumentError),
+        (ContextParams, "rope_freq_scale", 1e300, ArgumentError),
+        (ContextParams, "rope_scaling_type", 9, ArgumentError),
+        (ContextParams, "logits_all", "no", ArgumentTypeError),
+        (ContextParams, "rope_scaling_type", llama_cpp.LLAMA_ROPE_SCALING_TYPE_YARN, UnsupportedError),
+        (ContextParams, "yarn_ext_factor", 1.0, UnsupportedError),
+        (ContextParams, "yarn_attn_factor", 2.0, UnsupportedError),
+        (ContextParams, "type_k", llama_cpp.GGML_TYPE_Q8_0, UnsupportedError),
+        (ContextParams, "type_v", llama_cpp.GGML_TYPE_BF16, UnsupportedError),
+        (ContextParams, "embeddings", True, UnsupportedError),
+        (ModelParams, "kv_overrides", {"llama.context_length": 8}, UnsupportedError),
+        (ModelParams, "tensor_split", "3,1", ArgumentTypeError),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(kind, name, value, error):
+    with pytest.raises(error, match=name):
+        kind(**{name: value})
+    params = kind()
+    with pytest.raises(error, match=name):
+        setattr(params, name, value)
+    assert params == kind()
+
+
+def test_params_are_mutable_and_can_be_copied():
+    params = ContextParams(n_ctx=7)
+    params.type_k = 0
+    assert params.type_k is llama_cpp.GGML_TYPE_F32
+    for twin in (copy.deepcopy(params), pickle.loads(pickle.dumps(params)), dataclasses.replace(params)):
+        assert twin == params != ContextParams(n_ctx=7)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "reference"),
+    [
+        ("GGML_TYPE_", gguf.GGMLQuantizationType),
+        ("LLAMA_POOLING_TYPE_", gguf.PoolingType),
+        ("LLAMA_TOKEN_TYPE_", gguf.TokenType),
+    ],
+)
+def test_constants_have_ggufs_numbers(prefix, reference):
+    names = {name.removeprefix(prefix) for name in llama_cpp.__all__ if name.startswith(prefix)}
+    names -= {"UNSPECIFIED", "UNDEFINED"}  # which no file holds
+    assert len(names) >= 5
+    assert {name: getattr(llama_cpp, prefix + name) for name in names} == {
+        name: reference[name] for name in names
+    }
+
+
+def test_versions():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    assert llama_cpp.VERSION == llama_cpp.__version__ == project["version"]
+    assert llama_cpp.LLAMA_CPP_VERSION == llama_cpp.GGML_VERSION != ""
+
+
+def test_every_error_is_public_and_also_a_built_in():
+    errors = [value for value in vars(llama_cpp.errors).values() if isinstance(value, type)]
+    assert {error.__name__ for error in errors} <= set(llama_cpp.__all__)
+    for error in set(errors) - {LlamaError}:
+        assert issubclass(error, LlamaError)
+        assert issubclass(error, ValueError | TypeError | RuntimeError | OSError | MemoryError)
