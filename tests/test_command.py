@@ -1,0 +1,224 @@
+import io
+import os
+import signal
+import subprocess
+import sys
+
+import gguf
+import llama_cpp
+import pytest
+from api_support import DEADLINE, edited_gguf, script
+from llama_cpp import Model, _native, cli
+
+COMMAND = [sys.executable, "-m", "llama_cpp"]
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """Gives the exit status, standard output and standard error."""
+
+    def run(*args, stdin=b"", terminal=False):
+        source = io.TextIOWrapper(io.BytesIO(stdin), encoding="utf-8")
+        source.isatty = lambda: terminal
+        monkeypatch.setattr(sys, "stdin", source)
+        try:
+            status = cli.main([str(arg) for arg in args])
+        except SystemExit as leaving:
+            status = leaving.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def model(tiny_gguf):
+    return Model(tiny_gguf)
+
+
+@pytest.fixture
+def chats(monkeypatch, model):
+    """The contents of the messages of each reply that starts. Every reply is "Yes"."""
+    script(monkeypatch, [*model.tokenize("Yes"), model.token_eos])
+    seen, stream_chat = [], Model.stream_chat
+
+    def recorded(self, messages, **options):
+        stream = stream_chat(self, messages, **options)
+        seen.append([message["content"] for message in messages])
+        return stream
+
+    monkeypatch.setattr(Model, "stream_chat", recorded)
+    return seen
+
+
+def line(text):
+    return text.removesuffix("\n") + "\n"
+
+
+def test_generate_prints_what_the_api_gives(run, tiny_gguf, model):
+    flags = "-n 12 -s 4 --temp 1.5 --top-k 9 --top-p 0.9 --min-p 0.01 --repeat-penalty 0.7 --repeat-last-n 5"
+    flags += " --frequency-penalty 0.2 --presence-penalty -0.5 -c 64 -t 1 --no-mmap"
+    settings = {"temperature": 1.5, "top_k": 9, "top_p": 0.9, "min_p": 0.01, "repeat_penalty": 0.7}
+    settings |= {"repeat_last_n": 5, "frequency_penalty": 0.2, "presence_penalty": -0.5}
+    expected = (0, line(model.generate("Hello", max_tokens=12, seed=4, **settings)), "")
+    assert run("generate", tiny_gguf, "Hello", *flags.split()) == expected
+    assert run("generate", tiny_gguf, *flags.split(), "Hello") == expected
+    assert run("generate", tiny_gguf, *flags.split(), stdin=b"Hello") == expected
+
+
+def test_stop_strings_and_no_limit(run, tiny_gguf, model, monkeypatch):
+    script(monkeypatch, model.tokenize("one two three "))
+    assert run("generate", tiny_gguf, "Hi", "--stop", "ree", "--stop", "four", "-n", "-1") == (
+        0,
+        "one two th\n",
+        "",
+    )
+
+
+def test_a_text_that_the_context_cuts_short_says_so(run, tiny_gguf, model, monkeypatch):
+    script(monkeypatch, model.tokenize("z"))
+    assert run("generate", tiny_gguf, "z", "-c", 5, "-n", 4) == (0, "zzzz\n", "")
+    status, output, errors = run("generate", tiny_gguf, "z", "-c", 5)
+    assert (status, output) == (0, "zzzz\n")
+    assert "context of 5 tokens is full" in errors
+
+
+def test_a_file_or_pipe_with_bom_and_crlf_reads_like_a_clean_one(run, tiny_gguf, model, tmp_path):
+    saved = "\ufeffGrüße\r\nzwei".encode()
+    (tmp_path / "text").write_bytes(saved)
+    expected = (0, f"{model.tokenize('Grüße' + chr(10) + 'zwei')}\n", "")
+    assert run("tokenize", tiny_gguf, "-f", tmp_path / "text") == expected
+    assert run("tokenize", tiny_gguf, "-", stdin=saved) == expected
+
+
+def test_tokenize(run, shared_data):
+    path = shared_data / "vocab/ggml-vocab-llama-spm.gguf"
+    assert run("tokenize", path, "Hello world</s>")[1] == "[1, 15043, 3186, 2]\n"
+    assert run("tokenize", path, "Hello", "--no-bos")[1] == "[15043]\n"
+    assert ", 2]" not in run("tokenize", path, "Hello</s>", "--no-parse-special")[1]
+    assert run("tokenize", path, "Hello🦙", "--pieces")[1].startswith(
+        "1\t'<s>'\n15043\t' Hello'\n243\tb'\\xf0'\n"
+    )
+
+
+def test_chat_answers_one_message(run, tiny_gguf, chats):
+    assert run("chat", tiny_gguf, "Well?", "--system", "Be brief.") == (0, "Yes\n", "")
+    assert chats == [["Be brief.", "Well?"]]
+
+
+def test_chat_takes_a_template_file(run, tiny_gguf, model, tmp_path):
+    (tmp_path / "t.jinja").write_text("Q: {{ messages[0].content }}")
+    output = run("chat", tiny_gguf, "Why", "--chat-template-file", tmp_path / "t.jinja", "-n", 6, "-s", 1)[1]
+    assert output == line(model.generate("Q: Why", max_tokens=6, seed=1))
+
+
+def test_a_conversation_has_a_history(run, tiny_gguf, chats):
+    assert run("chat", tiny_gguf, stdin=b"One?\r\n\r\nTwo?") == (0, "Yes\nYes\n", "")
+    assert chats == [["One?"], ["One?", "Yes", "Two?"]]
+
+
+def test_a_conversation_outlives_its_context_and_says_so(run, tiny_gguf, chats):
+    lines = [f"Turn {i}" for i in range(12)]
+    lines.insert(11, "z " * 300)
+    typed = "\n".join(lines).encode()
+    status, output, errors = run("chat", tiny_gguf, "-c", 200, "-sys", "S", stdin=typed, terminal=True)
+    assert (status, len(output.splitlines())) == (0, 12)
+    assert "forgotten" in errors
+    assert "left out" in errors
+    assert (chats[-1][0], chats[-1][-3], chats[-1][-1]) == ("S", "Turn 10", "Turn 11")
+    assert "Turn 0" not in chats[-1]
+
+
+def test_info_needs_no_weights_and_escapes_what_the_file_holds(run, tiny_gguf, tmp_path, monkeypatch):
+    path = edited_gguf(tiny_gguf, tmp_path / "m.gguf", {"general.name": "red\x1b[31m\nname"})
+    monkeypatch.delattr(_native, "Backend")
+    status, output, errors = run("info", path, "--metadata", "--tensors")
+    rows = dict(map(str.strip, row.split("  ", 1)) for row in output.splitlines() if row)
+    tensors = gguf.GGUFReader(path).tensors
+    assert (status, errors) == (0, "")
+    assert rows["name"] == r"red\x1b[31m\nname"
+    assert rows["context length"] == rows["llama.context_length"] == "512"
+    assert rows["parameters"] == f"{sum(tensor.n_elements for tensor in tensors):,}"
+    assert all(rows[t.name].split(maxsplit=1) == ["F32", str(t.data.shape)] for t in tensors)
+
+
+def test_convert(run, tmp_path):
+    from hf_models import make_llama
+
+    folder, output = make_llama(tmp_path / "model"), tmp_path / "out.gguf"
+    run("--version")  # takes what making the model printed
+    status, printed, progress = run("convert", folder, output, "--type", "f16")
+    assert (status, printed) == (0, f"{output}\n")
+    assert "100%" in progress
+    assert Model(output).desc.endswith(" F16")
+    assert run("convert", f"{folder}:Q4_0", output, "-q") == (0, f"{output}\n", "")
+    assert Model(output).desc.endswith(" Q4_0")
+
+
+def test_doctor(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("LLAMA_CPP_CPU", "scalar")
+    status, output, errors = run("doctor")
+    rows = dict(map(str.strip, row.split("  ", 1)) for row in output.splitlines())
+    assert (status, errors) == (0, "")
+    assert rows["llama-cpp-native"] == llama_cpp.__version__
+    assert "scalar" in rows["path in use"]
+    assert "no GPU back end" in rows["gpu"]
+
+    record = tmp_path / "llama_cpp_python-0.3.9.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: llama_cpp_python\nVersion: 0.3.9\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    status, _, errors = run("doctor")
+    assert status == 1
+    assert "llama-cpp-python 0.3.9 is installed too" in errors
+
+
+def test_asking_for_a_gpu_warns_in_one_line(run, tiny_gguf):
+    status, _, errors = run("generate", tiny_gguf, "Hi", "-n", 1, "-ngl", 99)
+    assert (status, errors.count("\n")) == (0, 1)
+    assert errors.startswith("llama-cpp: warning: n_gpu_layers=99")
+
+
+@pytest.mark.parametrize(
+    ("args", "stdin", "status", "text"),
+    [
+        ([], b"", 2, "COMMAND"),
+        (["serve!"], b"", 2, "invalid choice"),
+        (["generate"], b"", 2, "SOURCE"),
+        (["generate", "MODEL", "Hi", "-n", "many"], b"", 2, "many"),
+        (["generate", "MODEL", "Hi", "--top-p", "3"], b"", 1, "top_p"),
+        (["generate", "MODEL", "Hi " * 50, "-c", "8"], b"", 1, "holds 8"),
+        (["generate", "MODEL", "Hi", "-f", "also"], b"", 1, "not both"),
+        (["generate", "MODEL", "-f", "./absent"], b"", 1, "absent"),
+        (["generate", "MODEL"], b"\xff\xfe", 1, "UTF-8"),
+        (["chat", "./absent.gguf", "Hi"], b"", 1, "absent.gguf"),
+        (["info", __file__], b"", 1, "GGUF"),
+    ],
+)
+def test_an_error_is_one_line(run, tiny_gguf, args, stdin, status, text):
+    outcome, output, errors = run(*(tiny_gguf if arg == "MODEL" else arg for arg in args), stdin=stdin)
+    assert (outcome, output, errors.count("\n")) == (status, "", 1)
+    assert errors.startswith("llama-cpp: error: ")
+    assert text in errors
+
+
+@pytest.mark.parametrize("args", [["generate", "Hi"], ["info"]])
+def test_a_closed_pipe_is_quiet(tiny_gguf, args):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [*COMMAND, args[0], tiny_gguf, *args[1:]]
+    process = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, timeout=DEADLINE, check=False)
+    os.close(writing)
+    assert (process.returncode, process.stderr) == (141, b"")
+
+
+def test_ctrl_c_is_quiet(tiny_gguf):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    # A shell starts background jobs with the signal ignored, and children inherit that.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with subprocess.Popen([*COMMAND, "chat", tiny_gguf, "-n", "2"], **pipes) as process:
+        signal.signal(signal.SIGINT, previous)
+        process.stdin.write(b"Hello\n")
+        process.stdin.flush()
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(DEADLINE), process.stderr.read()) == (130, b"")
