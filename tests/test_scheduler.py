@@ -130,6 +130,12 @@ def test_idle_sequences_give_way_before_running_ones(tiny_gguf, endless):
     assert spy.take_count() > 1
 
 
+def test_prompts_that_do_not_fit_together_are_each_read_once(tiny_gguf, endless):
+    model, spy = spied(tiny_gguf, n_ctx=100, n_ubatch=16)
+    model.generate([[i, *random_tokens(89 - 5 * i)] for i in range(4)], max_tokens=1)
+    assert spy.take_count() == 90 + 85 + 80 + 75
+
+
 def test_the_youngest_request_is_set_back_when_the_cache_is_full(tiny_gguf, endless):
     model, spy = spied(tiny_gguf, n_ctx=100)
     oldest, youngest = model.stream([1], max_tokens=90), model.stream([2], max_tokens=90)
@@ -296,6 +302,9 @@ def test_an_interrupt_at_any_line_of_a_step_harms_no_other_request(tiny_gguf, re
             assert interrupt_at is not None
         finally:
             sys.settrace(previous)
+        cache = model._loaded().scheduler._open()._cache
+        for seq_id, held in cache._held.items():
+            assert cache._context.seq_length(seq_id) >= len(held), interrupt_at
         assert ["".join(stream) for stream in streams] == texts, interrupt_at
         assert [stream.result.tokens for stream in streams] == expected, interrupt_at
         assert_array_equal(model.eval(stem[:6], logits_all=True), context.logits)
