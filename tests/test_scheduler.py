@@ -313,7 +313,7 @@ def test_an_interrupt_at_any_line_of_a_step_harms_no_other_request(tiny_gguf, re
 
     scenario(None)  # fills the vocabulary's tables, whose lines run only once
     places = scenario(None)
-    chosen = [place for place in places if place[2] in (0, 1, 4)]
+    chosen = [place for place in places if place[2] in (0, 1, 4) or place[0].endswith("prefix_cache.py")]
     assert len(chosen) > 300
     for place in chosen:
         scenario(place)
