@@ -13,16 +13,23 @@ void check_sequence_id(int32_t id) {
     }
 }
 
-Batch::Batch(std::vector<int32_t> token_ids, std::vector<int32_t> token_positions, const std::vector<int32_t> &seq_counts,
-             std::vector<int32_t> seq_ids, std::vector<bool> wanted_tokens)
-    : tokens(std::move(token_ids)), positions(std::move(token_positions)), wanted(std::move(wanted_tokens)),
-      seq_ids_(std::move(seq_ids)), starts_{0} {
+Batch::Batch(std::vector<int32_t> token_ids, std::vector<int32_t> token_positions,
+             const std::vector<int32_t> &seq_counts, std::vector<int32_t> seq_ids,
+             std::vector<bool> wanted_tokens)
+    : tokens(std::move(token_ids)),
+      positions(std::move(token_positions)),
+      wanted(std::move(wanted_tokens)),
+      seq_ids_(std::move(seq_ids)),
+      starts_{0} {
     if (tokens.empty()) throw std::invalid_argument("The batch holds no tokens.");
     for (const int32_t count : seq_counts) {
-        if (count < 1) throw std::invalid_argument("Token " + std::to_string(starts_.size() - 1) + " of the batch belongs to no sequence.");
+        if (count < 1)
+            throw std::invalid_argument("Token " + std::to_string(starts_.size() - 1) +
+                                        " of the batch belongs to no sequence.");
         starts_.push_back(starts_.back() + static_cast<size_t>(count));
     }
-    if (positions.size() != size() || wanted.size() != size() || seq_counts.size() != size() || starts_.back() != seq_ids_.size()) {
+    if (positions.size() != size() || wanted.size() != size() || seq_counts.size() != size() ||
+        starts_.back() != seq_ids_.size()) {
         throw std::invalid_argument("The arrays of the batch differ in length.");
     }
     std::for_each(seq_ids_.begin(), seq_ids_.end(), check_sequence_id);

@@ -21,12 +21,15 @@ public:
     };
 
     // Token i belongs to the next seq_counts[i] of seq_ids.
-    Batch(std::vector<int32_t> token_ids, std::vector<int32_t> token_positions, const std::vector<int32_t> &seq_counts,
-          std::vector<int32_t> seq_ids, std::vector<bool> wanted_tokens);
+    Batch(std::vector<int32_t> token_ids, std::vector<int32_t> token_positions,
+          const std::vector<int32_t> &seq_counts, std::vector<int32_t> seq_ids,
+          std::vector<bool> wanted_tokens);
 
     size_t size() const { return tokens.size(); }
     size_t n_wanted() const;
-    Sequences sequences(size_t token) const { return {&seq_ids_[starts_[token]], seq_ids_.data() + starts_[token + 1]}; }
+    Sequences sequences(size_t token) const {
+        return {&seq_ids_[starts_[token]], seq_ids_.data() + starts_[token + 1]};
+    }
 
     // Where the piece from `begin` ends. Tokens that several sequences share come in a piece of their own:
     // they are computed once, and the other sequences get their rows before going on.

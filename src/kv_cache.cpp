@@ -52,7 +52,8 @@ void KvCache::Transaction::include(int32_t id, size_t n_kept) {
     if (n_kept < sequence.rows.size()) {
         saved.tail.rows.assign(sequence.rows.begin() + static_cast<ptrdiff_t>(n_kept), sequence.rows.end());
         for (const std::vector<int32_t> &pages : sequence.pages)
-            saved.tail.pages.emplace_back(pages.begin() + static_cast<ptrdiff_t>(n_kept / kPageRows), pages.end());
+            saved.tail.pages.emplace_back(pages.begin() + static_cast<ptrdiff_t>(n_kept / kPageRows),
+                                          pages.end());
     }
     const Sequence &tail = saved_.emplace_back(std::move(saved)).tail;
     for (const Row &row : tail.rows) cache_.cells_.hold(row.cell);
@@ -80,7 +81,8 @@ KvCache::Transaction::~Transaction() {
             cache_.release(sequence, saved.n_kept, saved.n_kept / kPageRows);
             sequence.rows.insert(sequence.rows.end(), tail.rows.begin(), tail.rows.end());
             for (size_t group = 0; group < tail.pages.size(); group++)
-                sequence.pages[group].insert(sequence.pages[group].end(), tail.pages[group].begin(), tail.pages[group].end());
+                sequence.pages[group].insert(sequence.pages[group].end(), tail.pages[group].begin(),
+                                             tail.pages[group].end());
         }
     }
 }
@@ -100,7 +102,8 @@ size_t KvCache::bytes_per_token() const {
     };
     int64_t total = 0;
     for (int32_t group = 0; const ggml_cache_shape *shape = ggml_cache_group(plan_, group); group++)
-        total += (bytes(shape->type_k, shape->key_size) + bytes(shape->type_v, shape->value_size)) * shape->n_heads * shape->n_layers;
+        total += (bytes(shape->type_k, shape->key_size) + bytes(shape->type_v, shape->value_size)) *
+                 shape->n_heads * shape->n_layers;
     return static_cast<size_t>(total);
 }
 
@@ -150,7 +153,8 @@ void KvCache::remove(int32_t id, int32_t p0, int32_t p1) {
     auto each = id < 0 ? sequences_.begin() : sequences_.lower_bound(id);
     while (each != sequences_.end() && (id < 0 || each->first == id)) {
         Sequence &sequence = each->second;
-        remove_rows(sequence, n_rows_before(each->first, p0), p1 < 0 ? sequence.rows.size() : n_rows_before(each->first, p1));
+        remove_rows(sequence, n_rows_before(each->first, p0),
+                    p1 < 0 ? sequence.rows.size() : n_rows_before(each->first, p1));
         each = sequence.rows.empty() ? sequences_.erase(each) : std::next(each);
     }
 }
@@ -173,12 +177,16 @@ void KvCache::release_page(size_t group, int32_t page) noexcept {
 }
 
 void KvCache::release(Sequence &sequence, size_t n_rows_kept, size_t n_pages_kept) noexcept {
-    for (; sequence.rows.size() > n_rows_kept; sequence.rows.pop_back()) cells_.release(sequence.rows.back().cell);
+    for (; sequence.rows.size() > n_rows_kept; sequence.rows.pop_back())
+        cells_.release(sequence.rows.back().cell);
     for (size_t group = 0; group < sequence.pages.size(); group++)
-        for (auto &pages = sequence.pages[group]; pages.size() > n_pages_kept; pages.pop_back()) release_page(group, pages.back());
+        for (auto &pages = sequence.pages[group]; pages.size() > n_pages_kept; pages.pop_back())
+            release_page(group, pages.back());
 }
 
-void KvCache::truncate(Sequence &sequence, size_t n_rows) noexcept { release(sequence, n_rows, pages_for(n_rows)); }
+void KvCache::truncate(Sequence &sequence, size_t n_rows) noexcept {
+    release(sequence, n_rows, pages_for(n_rows));
+}
 
 void KvCache::own_page(Sequence &sequence, size_t row) {
     const size_t index = row / kPageRows;
@@ -188,9 +196,11 @@ void KvCache::own_page(Sequence &sequence, size_t row) {
             make_room(pages);
             pages.push_back(take_page(group));
         } else if (pages_[group].is_shared(pages[index])) {
-            const auto n_rows = static_cast<int32_t>(std::min(kPageRows, sequence.rows.size() - index * kPageRows));
+            const auto n_rows =
+                static_cast<int32_t>(std::min(kPageRows, sequence.rows.size() - index * kPageRows));
             int32_t other = take_page(group);
-            const ggml_status status = ggml_cache_copy_rows(plan_, static_cast<int32_t>(group), {pages[index], 0}, {other, 0}, n_rows);
+            const ggml_status status = ggml_cache_copy_rows(plan_, static_cast<int32_t>(group),
+                                                            {pages[index], 0}, {other, 0}, n_rows);
             if (status == GGML_OK) std::swap(pages[index], other);
             release_page(group, other);
             check(status);
@@ -198,7 +208,8 @@ void KvCache::own_page(Sequence &sequence, size_t row) {
     }
 }
 
-void KvCache::copy_rows(const Sequence &source, size_t from, const Sequence &target, size_t to, size_t n_rows) {
+void KvCache::copy_rows(const Sequence &source, size_t from, const Sequence &target, size_t to,
+                        size_t n_rows) {
     for (size_t count; n_rows > 0; from += count, to += count, n_rows -= count) {
         count = run_length(from, to, n_rows);
         for (size_t group = 0; group < pages_.size(); group++) {
@@ -213,9 +224,11 @@ void KvCache::remove_rows(Sequence &sequence, size_t begin, size_t end) {
     std::vector<Row> &rows = sequence.rows;
     const size_t n_moved = rows.size() - end;
     // All pages first: taking one may fail, and no row must have moved by then.
-    for (size_t row = begin; row < begin + n_moved; row += kPageRows - row % kPageRows) own_page(sequence, row);
+    for (size_t row = begin; row < begin + n_moved; row += kPageRows - row % kPageRows)
+        own_page(sequence, row);
     copy_rows(sequence, end, sequence, begin, n_moved);
-    std::rotate(rows.begin() + static_cast<ptrdiff_t>(begin), rows.begin() + static_cast<ptrdiff_t>(end), rows.end());
+    std::rotate(rows.begin() + static_cast<ptrdiff_t>(begin), rows.begin() + static_cast<ptrdiff_t>(end),
+                rows.end());
     truncate(sequence, begin + n_moved);
 }
 

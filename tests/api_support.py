@@ -6,6 +6,7 @@ import textwrap
 
 import gguf
 import numpy as np
+
 from llama_cpp import Context, _native
 from llama_cpp.sampling import Sampling
 

@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+
 from tiny_models import write_llama
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"

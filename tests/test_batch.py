@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from llama_cpp import ArgumentError, ArgumentTypeError, Batch, UnsupportedError
 
 

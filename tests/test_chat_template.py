@@ -6,9 +6,10 @@ from datetime import datetime
 
 import numpy as np
 import pytest
+from transformers import PreTrainedTokenizerFast
+
 from llama_cpp.chat import ChatTemplate
 from llama_cpp.errors import ArgumentError, ArgumentTypeError, ChatTemplateError, UnsupportedError
-from transformers import PreTrainedTokenizerFast
 from vocab_files import (
     bpe_keys,
     open_vocabulary,

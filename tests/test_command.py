@@ -5,8 +5,9 @@ import subprocess
 import sys
 
 import gguf
-import llama_cpp
 import pytest
+
+import llama_cpp
 from api_support import DEADLINE, edited_gguf, script
 from llama_cpp import Model, _native, cli
 

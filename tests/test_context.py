@@ -1,8 +1,10 @@
 import threading
 
-import llama_cpp
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
+
+import llama_cpp
 from api_support import DEADLINE, edited_gguf, random_tokens
 from llama_cpp import (
     ArgumentError,
@@ -16,7 +18,6 @@ from llama_cpp import (
     Model,
     _native,
 )
-from numpy.testing import assert_array_equal
 
 TOKENS = random_tokens(40)
 F32_CACHE = {"type_k": llama_cpp.GGML_TYPE_F32, "type_v": llama_cpp.GGML_TYPE_F32}
@@ -43,8 +44,9 @@ def expected(model):
 )
 def test_logits_match_transformers(tmp_path, fields, rope):
     import torch
-    from hf_models import make_llama
     from transformers import AutoConfig, AutoModelForCausalLM
+
+    from hf_models import make_llama
 
     folder = make_llama(tmp_path / "model")
 

@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 import torch
 from gguf import GGMLQuantizationType as Type
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
 from hf_models import edit_json, make_llama
 from llama_cpp import Model
 from llama_cpp.convert import convert
 from llama_cpp.errors import ContextFullError, ModelFileError, ModelNotFoundError, UnsupportedError
 from llama_cpp.sources import resolve
-from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LLAMA3_SCALING = {

@@ -7,11 +7,12 @@ import shutil
 import gguf
 import pytest
 import sentencepiece
+from transformers import AutoTokenizer
+
 from hf_models import CHATML, CORPUS, edit_json, make_llama
 from llama_cpp import Model
 from llama_cpp.convert import convert
 from llama_cpp.errors import ModelFileError, ModelNotFoundError, UnsupportedError
-from transformers import AutoTokenizer
 
 _WORDS = [*" ".join(CORPUS).split(" "), " ", "  ", "\n", "\t", "🦙", "ß", "'S", "007"]
 _RANDOM = random.Random(0)
@@ -136,6 +137,7 @@ def test_more_eos_ids_than_gguf_has_keys_for_are_all_listed(copy):
     model = load(folder)
     assert list(model.metadata["tokenizer.ggml.eos_token_ids"]) == [2, 301, 302, 303]
     assert model.token_eot == 2  # <|im_end|> keeps the role that its name gives it
+    assert [model.token_is_eog(token) for token in (300, 301, 302, 303)] == [False, True, True, True]
 
 
 @pytest.mark.parametrize(

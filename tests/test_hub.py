@@ -8,8 +8,9 @@ import time
 
 import gguf
 import pytest
-from hf_models import edit_json, make_llama
 from huggingface_hub import constants, hf_hub_download
+
+from hf_models import edit_json, make_llama
 from llama_cpp import Model
 from llama_cpp.errors import ArgumentError, DownloadError, ModelNotFoundError, UnsupportedError
 from llama_cpp.sources import convert_source, resolve

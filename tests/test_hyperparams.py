@@ -1,6 +1,7 @@
 import gguf
 import numpy as np
 import pytest
+
 from llama_cpp.architectures import find_architecture, find_for_model_type
 from llama_cpp.builder import Rope
 from llama_cpp.errors import ModelFileError, UnsupportedError

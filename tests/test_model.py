@@ -4,9 +4,11 @@ import copy
 import pickle
 
 import gguf
-import llama_cpp
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
+
+import llama_cpp
 from api_support import edited_gguf, plain_loop, random_tokens, script
 from llama_cpp import (
     ArgumentError,
@@ -22,7 +24,6 @@ from llama_cpp import (
     ModelFileError,
     ModelParams,
 )
-from numpy.testing import assert_array_equal
 
 PROMPT = random_tokens(12)
 

@@ -1,12 +1,12 @@
 import copy
 import dataclasses
 import pickle
-import tomllib
 from pathlib import Path
 
 import gguf
-import llama_cpp
 import pytest
+
+import llama_cpp
 from llama_cpp import (
     ArgumentError,
     ArgumentTypeError,
@@ -107,9 +107,9 @@ def test_constants_have_ggufs_numbers(prefix, reference):
 
 
 def test_versions():
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-    assert llama_cpp.VERSION == llama_cpp.__version__ == project["version"]
-    assert llama_cpp.LLAMA_CPP_VERSION == llama_cpp.GGML_VERSION != ""
+    engine_version = (Path(__file__).parents[1] / "vendor/ggml/VERSION").read_text().strip()
+    assert llama_cpp.__version__ == llama_cpp.VERSION
+    assert llama_cpp.LLAMA_CPP_VERSION == llama_cpp.GGML_VERSION == engine_version
 
 
 def test_every_error_is_public_and_also_a_built_in():

@@ -6,6 +6,7 @@ import weakref
 from pathlib import Path
 
 import pytest
+
 from api_support import DEADLINE, Spy, random_tokens, run_python
 from llama_cpp import ClosedError, Model
 

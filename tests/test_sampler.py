@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from llama_cpp import ArgumentError, _native
 
 NEUTRAL = {

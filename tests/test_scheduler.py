@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
+
 from api_support import DEADLINE, Spy, edited_gguf, plain_loop, random_tokens, script
 from llama_cpp import Context, ContextParams, EngineError, Model, OutOfMemoryError, batcher, scheduler
-from numpy.testing import assert_array_equal
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import gguf
 import pytest
+
 from hf_models import edit_json, make_llama
 from llama_cpp import Model
 from llama_cpp.errors import (

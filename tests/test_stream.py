@@ -3,6 +3,7 @@ import threading
 
 import numpy as np
 import pytest
+
 from api_support import DEADLINE, Spy, plain_loop, random_tokens, script
 from llama_cpp import ClosedError, Model
 from llama_cpp.pieces import Withheld, next_piece

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import tokenizers
 from gguf import TokenType
+
 from llama_cpp import _native
 from llama_cpp.errors import ArgumentError, ArgumentTypeError, ModelFileError, UnsupportedError
 from llama_cpp.tokenizer.patterns import PRE_TOKENIZERS

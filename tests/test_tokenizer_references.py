@@ -5,6 +5,7 @@ import re
 import subprocess
 
 import pytest
+
 from llama_cpp.chat import ChatTemplate
 from llama_cpp.gguf_file import GGUFFile
 from llama_cpp.tokenizer import Vocabulary

@@ -38,7 +38,9 @@ def set_scales(blocks, name, scales):
 def random_matrix(rng, name, n_rows, n_cols, spread=1.0):
     """A matrix's bytes, with values of about `spread`."""
     if not name.endswith("_K"):
-        return gguf.quantize(rng.standard_normal((n_rows, n_cols), np.float32) * np.float32(spread), Type[name])
+        return gguf.quantize(
+            rng.standard_normal((n_rows, n_cols), np.float32) * np.float32(spread), Type[name]
+        )
     # The package has no quantizer for these, but any bytes are a block.
     blocks = rng.integers(0, 256, (n_rows, n_cols // 256, gguf.GGML_QUANT_SIZES[Type[name]][1]), np.uint8)
     d = spread / {"Q4_K": 250, "Q5_K": 500, "Q6_K": 1400}[name] * rng.uniform(0.5, 1.5, blocks.shape[:-1])
@@ -61,7 +63,9 @@ def add_vocabulary(writer):
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if t in CONTROL_TOKENS else gguf.TokenType.NORMAL for t in tokens])
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if t in CONTROL_TOKENS else gguf.TokenType.NORMAL for t in tokens]
+    )
     writer.add_token_merges(MERGES)
     writer.add_bos_token_id(1)
     writer.add_eos_token_id(2)
@@ -116,7 +120,10 @@ def write_llama(
 
     def matrix(name, n_rows, n_cols, spread=None):
         kind = next(turns)
-        tensors[f"{name}.weight"] = random_matrix(rng, kind, n_rows, n_cols, spread or n_cols**-0.5), Type[kind]
+        tensors[f"{name}.weight"] = (
+            random_matrix(rng, kind, n_rows, n_cols, spread or n_cols**-0.5),
+            Type[kind],
+        )
         if biases and name.startswith("blk."):
             vector(f"{name}.bias", n_rows, -0.3, 0.3)
 
@@ -151,7 +158,9 @@ def exact_logits(path, tokens, positions=None):
     w = {t.name: gguf.dequantize(t.data, t.tensor_type).astype(np.float64) for t in file.tensors}
     keys = {key[6:]: field.contents() for key, field in file.fields.items() if key.startswith("llama.")}
     n, n_dims, head_size = len(tokens), keys["rope.dimension_count"], keys["attention.key_length"]
-    frequencies = keys["rope.freq_base"] ** (-np.arange(0, n_dims, 2) / n_dims) / w.get("rope_freqs.weight", 1)
+    frequencies = keys["rope.freq_base"] ** (-np.arange(0, n_dims, 2) / n_dims) / w.get(
+        "rope_freqs.weight", 1
+    )
     turns = np.exp(1j * np.outer(range(n) if positions is None else positions, frequencies))[:, None]
 
     def norm(x, name):

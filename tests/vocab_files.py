@@ -9,6 +9,7 @@ import gguf
 import sentencepiece
 import tokenizers
 from gguf import TokenType
+
 from llama_cpp.gguf_file import GGUFFile
 from llama_cpp.tokenizer import Vocabulary
 

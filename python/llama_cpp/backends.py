@@ -14,10 +14,11 @@ REPACK_MEMORY_SHARE = 0.75
 
 def open_backend(model_bytes: int = 0) -> _native.Backend:
     """The CPU, on its fastest path unless `LLAMA_CPP_CPU` names a slower one."""
+    repack = _repacks(model_bytes)
     try:
-        return _native.Backend(os.environ.get("LLAMA_CPP_CPU", "").strip() or None, _repacks(model_bytes))
+        return _native.Backend(os.environ.get("LLAMA_CPP_CPU", "").strip() or None, repack)
     except ArgumentError as error:
-        raise ArgumentError(f"A LLAMA_CPP_ environment variable is wrong. {error}") from None
+        raise ArgumentError(f"LLAMA_CPP_CPU is wrong. {error}") from None
 
 
 def _repacks(model_bytes: int) -> bool:

@@ -7,7 +7,8 @@ namespace llama_cpp {
 namespace {
 
 py::str to_str(ggml_string text) {
-    PyObject *decoded = PyUnicode_DecodeUTF8(text.data, static_cast<Py_ssize_t>(text.size), "surrogateescape");
+    PyObject *decoded =
+        PyUnicode_DecodeUTF8(text.data, static_cast<Py_ssize_t>(text.size), "surrogateescape");
     if (!decoded) throw py::error_already_set();
     return py::reinterpret_steal<py::str>(decoded);
 }
@@ -28,7 +29,8 @@ py::object value_of(const ggml_gguf_key &key) {
         return items;
     }
     // By ggml_gguf_type.
-    static const char *const dtypes[] = {"u1", "i1", "u2", "i2", "u4", "i4", "f4", "u1", "", "", "u8", "i8", "f8"};
+    static const char *const dtypes[] = {"u1", "i1", "u2", "i2", "u4", "i4", "f4",
+                                         "u1", "",   "",   "u8", "i8", "f8"};
     py::array copy(py::dtype(dtypes[key.type]), std::vector<size_t>{static_cast<size_t>(key.count)});
     std::memcpy(copy.mutable_data(), key.data, static_cast<size_t>(copy.nbytes()));
     const py::object numbers = key.type == GGML_GGUF_BOOL ? copy.attr("astype")("?") : py::object(copy);
@@ -50,15 +52,18 @@ py::list tensors_of(const File &self) {
     for (const ggml_gguf_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         py::list shape;
         for (int dim = tensor->n_dims - 1; dim >= 0; dim--) shape.append(tensor->ne[dim]);
-        described.append(py::make_tuple(to_str(tensor->name), tensor->type, py::tuple(shape), tensor->n_bytes));
+        described.append(
+            py::make_tuple(to_str(tensor->name), tensor->type, py::tuple(shape), tensor->n_bytes));
     }
     return described;
 }
 
 std::shared_ptr<File> open_file(const std::string &path, bool use_mmap) {
-    if (path.find('\0') != std::string::npos) throw std::invalid_argument("A path cannot hold a NUL character.");
+    if (path.find('\0') != std::string::npos)
+        throw std::invalid_argument("A path cannot hold a NUL character.");
     return without_gil([&] {
-        return std::make_shared<File>(File{make_owned(ggml_gguf_close, ggml_gguf_open, path.c_str(), use_mmap), use_mmap});
+        return std::make_shared<File>(
+            File{make_owned(ggml_gguf_close, ggml_gguf_open, path.c_str(), use_mmap), use_mmap});
     });
 }
 

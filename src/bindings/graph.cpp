@@ -11,16 +11,19 @@ std::shared_ptr<Backend> open_cpu(const std::optional<std::string> &isa, bool re
     return std::make_shared<Backend>(Backend{make_owned(ggml_backend_free, ggml_backend_cpu_new, &options)});
 }
 
-std::vector<std::shared_ptr<Weight>> assign(const std::shared_ptr<Backend> &self, const std::shared_ptr<File> &file) {
+std::vector<std::shared_ptr<Weight>> assign(const std::shared_ptr<Backend> &self,
+                                            const std::shared_ptr<File> &file) {
     // Loading gives the pages back, and only a mapping can read them again.
-    if (!file->is_mapped && file->has_weights) throw std::invalid_argument("A file that was read into memory is loaded once.");
+    if (!file->is_mapped && file->has_weights)
+        throw std::invalid_argument("A file that was read into memory is loaded once.");
     file->has_weights = true;
     size_t count;
     const ggml_gguf_tensor *tensors = ggml_gguf_tensors(file->file.get(), &count);
     std::vector<std::shared_ptr<Weight>> weights;
     for (size_t i = 0; i < count; i++) {
         weights.push_back(std::make_shared<Weight>(
-            Weight{file, self, make_owned(ggml_weight_free, ggml_weight_new, self->backend.get(), tensors + i, true)}));
+            Weight{file, self,
+                   make_owned(ggml_weight_free, ggml_weight_new, self->backend.get(), tensors + i, true)}));
     }
     return weights;
 }
@@ -40,7 +43,8 @@ ggml_id bound(Graph &self, Arguments... arguments) {
 py::tuple shape_of(const Graph &self, ggml_id x) {
     ggml_shape shape;
     check(ggml_graph_shape(self.graph.get(), x, &shape));
-    return py::cast(std::vector(std::make_reverse_iterator(shape.ne + shape.n_dims), std::make_reverse_iterator(shape.ne + 0)));
+    return py::cast(std::vector(std::make_reverse_iterator(shape.ne + shape.n_dims),
+                                std::make_reverse_iterator(shape.ne + 0)));
 }
 
 ggml_id use_weight(Graph &self, const std::shared_ptr<Weight> &weight) {
@@ -55,7 +59,8 @@ ggml_id reshape(Graph &self, ggml_id x, const std::vector<int64_t> &sizes) {
     return add_node(self, ggml_reshape, x, &shape);
 }
 
-ggml_id rope(Graph &self, ggml_id x, ggml_id positions, std::optional<ggml_id> factors, int32_t n_dims, float base, float scale) {
+ggml_id rope(Graph &self, ggml_id x, ggml_id positions, std::optional<ggml_id> factors, int32_t n_dims,
+             float base, float scale) {
     const ggml_rope_params params{n_dims, base, scale};
     return add_node(self, ggml_rope, x, positions, factors.value_or(GGML_NONE), &params);
 }
@@ -66,7 +71,9 @@ ggml_id attention(Graph &self, ggml_id q, ggml_id k, ggml_id v, float scale) {
 }
 
 void load_weights(const Graph &self, int32_t n_threads) {
-    interruptibly(n_threads, [&](const ggml_control &control) { check(ggml_graph_load_weights(self.graph.get(), &control)); });
+    interruptibly(n_threads, [&](const ggml_control &control) {
+        check(ggml_graph_load_weights(self.graph.get(), &control));
+    });
 }
 
 }  // namespace
@@ -76,7 +83,8 @@ void bind_graph(py::module_ &module) {
 
     py::class_<Backend, std::shared_ptr<Backend>>(module, "Backend")
         .def(py::init(&open_cpu), py::arg("isa") = py::none(), py::arg("repack") = true)
-        .def_property_readonly("name", [](const Backend &self) { return ggml_backend_name(self.backend.get()); })
+        .def_property_readonly("name",
+                               [](const Backend &self) { return ggml_backend_name(self.backend.get()); })
         .def("assign", &assign, py::arg("file").none(false));
 
     py::class_<Graph>(module, "Graph")

@@ -48,7 +48,8 @@ const ggml_type_info &info_of(ggml_type type) {
 // The shape of `array`, with each `from` items of its rows turned into `to`.
 std::vector<py::ssize_t> recoded_shape(const py::array &array, py::ssize_t from, py::ssize_t to) {
     std::vector<py::ssize_t> shape(array.shape(), array.shape() + array.ndim());
-    if (shape.empty() || shape.back() % from) throw std::invalid_argument("The rows are not whole blocks of " + std::to_string(from) + ".");
+    if (shape.empty() || shape.back() % from)
+        throw std::invalid_argument("The rows are not whole blocks of " + std::to_string(from) + ".");
     shape.back() = shape.back() / from * to;
     return shape;
 }
@@ -65,7 +66,8 @@ Dense<uint8_t> quantize(const Dense<float> &values, ggml_type type) {
 
 Dense<float> dequantize(const Dense<uint8_t> &blocks, ggml_type type) {
     Dense<float> values(recoded_shape(blocks, info_of(type).block_bytes, info_of(type).block_weights));
-    if (reinterpret_cast<uintptr_t>(blocks.data()) % 2) throw std::invalid_argument("Blocks must start at an even address.");
+    if (reinterpret_cast<uintptr_t>(blocks.data()) % 2)
+        throw std::invalid_argument("Blocks must start at an even address.");
     float *out = values.mutable_data();
     without_gil([&] { check(ggml_dequantize(type, blocks.data(), out, values.size())); });
     return values;

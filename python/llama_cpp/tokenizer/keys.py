@@ -50,6 +50,10 @@ class Keys:
             raise self._wrong_type(name, "an array of strings")
         return values
 
+    def integers(self, name: str) -> list[int]:
+        """Empty if the key is missing."""
+        return self.per_token(name, self.length(name), np.array(0)).tolist() if name in self else []
+
     def per_token(self, name: str, count: int, default: NDArray[Any]) -> NDArray[Any]:
         """A new array with a number for each of `count` tokens, of the kind that `default` has."""
         if name not in self:

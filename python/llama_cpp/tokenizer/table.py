@@ -122,6 +122,8 @@ class TokenTable:
             texts.discard("</s>")
         self.types[[self.ids[text] for text in texts]] = TokenType.CONTROL
         endings = {self.ids[text] for text in texts} | {self.roles[role] for role in _ENDING_ROLES}
+        # Our converter lists them all here, as GGUF has keys for only three.
+        endings |= {token for token in self._keys.integers("eos_token_ids") if 0 <= token < len(self.texts)}
         # In formats such as gpt-oss's, "<|end|>" closes one message of a reply that goes on.
         if texts & {"<|call|>", "<|calls|>"} and texts & {"<|return|>", "<|flush|>"}:
             endings.discard(self.ids.get("<|end|>", -1))

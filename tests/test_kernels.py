@@ -1,0 +1,121 @@
+"""Products and whole forward passes on each CPU path, against the gguf package and NumPy."""
+
+import gguf
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Type
+
+from llama_cpp import ArgumentError, Model, _native
+from llama_cpp.backends import open_backend
+from native_graphs import F16, F32, ISAS, decode, multiply, open_llama
+from tiny_models import (
+    FLOAT_TYPES,
+    SCALE_OFFSETS,
+    TYPES,
+    exact_logits,
+    random_matrix,
+    set_scales,
+    write_llama,
+)
+
+each_isa = pytest.mark.parametrize("isa", ISAS)
+
+
+@each_isa
+@pytest.mark.parametrize("name", SCALE_OFFSETS)
+@pytest.mark.parametrize("n_tokens", [1, 3, 4, 7, 30])
+def test_extreme_codes_give_exact_integers(tmp_path, isa, name, n_tokens):
+    rng = np.random.default_rng(0)
+    block, block_bytes = gguf.GGML_QUANT_SIZES[Type[name]]
+    blocks = rng.integers(0, 256, (37, 1, block_bytes), np.uint8)
+    blocks[:4] = np.uint8([0x00, 0xFF, 0x80, 0x7F])[:, None, None]
+    # A row's largest magnitude is 127, so its scale is 1 and its codes are the values themselves.
+    x = rng.integers(-127, 128, (n_tokens, block)).astype(np.float32)
+    x[:, 0] = 127
+    x[:2] = np.float32([[127], [-127]])[:n_tokens]
+
+    for scales in ([1, 0], [0, 1]):  # apart, so that each result is one integer
+        set_scales(blocks, name, scales)
+        matrix = blocks.reshape(37, -1)
+        exact = x.astype(np.int64) @ gguf.dequantize(matrix, Type[name]).astype(np.int64).T
+        actual = multiply(tmp_path / f"{scales[0]}.gguf", isa, name, matrix, x)
+        np.testing.assert_array_equal(actual, exact.astype(np.float32))
+
+
+@each_isa
+@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize(("n_rows", "n_tokens"), [(1, 1), (15, 2), (49, 5), (130, 301)])
+def test_ragged_products_match_numpy(tmp_path, isa, name, n_rows, n_tokens):
+    rng = np.random.default_rng(1)
+    block = gguf.GGML_QUANT_SIZES[Type[name]][0]
+    n_cols = {1: 413, 32: 576, 256: 768}[block]
+    matrix = random_matrix(rng, name, n_rows, n_cols)
+    x = rng.standard_normal((n_tokens, n_cols), np.float32)
+
+    rounded = x.astype(np.float64)
+    if block > 1:
+        blocks = x.reshape(n_tokens, -1, block)
+        largest = np.abs(blocks).max(-1, keepdims=True)
+        rounded = (np.rint(blocks * (127 / largest)).astype(np.float64) * (largest / 127)).reshape(x.shape)
+    weights = gguf.dequantize(matrix, Type[name])
+
+    error = np.abs(multiply(tmp_path / "m.gguf", isa, name, matrix, x) - rounded @ weights.T)
+    # F32 sums err by a few roundings of the terms' total size.
+    assert (error <= 1e-6 * (np.abs(rounded) @ np.abs(weights).T)).all()
+
+
+@each_isa
+@pytest.mark.parametrize("name", ["Q8_0", "Q4_K"])
+def test_a_nan_activation_reaches_its_own_row_only(tmp_path, isa, name):
+    x = np.ones((2, 256), np.float32)
+    x[0, 77] = np.nan
+    result = multiply(
+        tmp_path / "m.gguf", isa, name, random_matrix(np.random.default_rng(0), name, 20, 256), x
+    )
+    assert np.isnan(result[0]).all()
+    assert np.isfinite(result[1]).all()
+
+
+@each_isa
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {},
+        {"tied": True, "n_head": 3, "n_head_kv": 1, "n_embd": 54, "n_ff": 77},
+        {"biases": True, "rope_factors": True, "head_size": 80, "rope_dims": 20, "n_head_kv": 4},
+    ],
+)
+def test_float_models_match_numpy(tmp_path, isa, shape):
+    path = write_llama(tmp_path / "m.gguf", types=FLOAT_TYPES, **shape)
+    tokens = np.random.default_rng(0).integers(0, 270, 300)
+    positions = np.arange(300) * 3 + 100_000
+    actual = decode(open_llama(path, isa, cache=F32), tokens, positions)
+    np.testing.assert_allclose(actual, exact_logits(path, tokens, positions), atol=1e-4)
+
+
+@each_isa
+def test_a_file_that_mixes_every_format_matches_numpy(tmp_path, isa):
+    path = write_llama(tmp_path / "m.gguf", types=TYPES, n_embd=256, n_ff=512)
+    tokens = np.random.default_rng(0).integers(0, 270, 100)
+    exact = exact_logits(path, tokens)
+    error = decode(open_llama(path, isa, cache=F16), tokens) - exact
+    # Rounding activations to int8 costs about 0.6% in each of the nine products that follow one another.
+    assert error.std() < 0.04 * exact.std()
+
+
+def test_the_variable_caps_the_path(monkeypatch):
+    for isa in ISAS:
+        monkeypatch.setenv("LLAMA_CPP_CPU", isa.upper())
+        assert open_backend().name == f"cpu ({isa})"
+
+
+@pytest.mark.skipif("avx2" not in ISAS, reason="needs x86")
+def test_a_cap_above_this_cpu_gives_its_best_path():
+    assert _native.Backend("avx512_vnni").name == f"cpu ({ISAS[-1]})"
+
+
+@pytest.mark.parametrize(("variable", "hint"), [("LLAMA_CPP_CPU", "scalar"), ("LLAMA_CPP_REPACK", "0 or 1")])
+def test_a_wrong_variable_is_named_with_its_choices(monkeypatch, tiny_gguf, variable, hint):
+    monkeypatch.setenv(variable, "fast")
+    with pytest.raises(ArgumentError, match=f"{variable}.*{hint}"):
+        Model(tiny_gguf)

@@ -1,0 +1,36 @@
+"""Peak memory stays near the size of the file."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tiny_models import write_llama
+
+pytestmark = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads /proc")
+
+PEAK = """
+import re, sys, llama_cpp
+model = llama_cpp.Model(sys.argv[1], use_mmap=sys.argv[2] == "True")
+model.generate("in the water " * 60, max_tokens=4)
+print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024)
+"""
+
+
+@pytest.fixture(scope="module")
+def large_gguf(tmp_path_factory):
+    """About 400 MB, so that a second copy of the weights would pass the allowance."""
+    path = tmp_path_factory.mktemp("large") / "m.gguf"
+    yield write_llama(
+        path, types=["Q4_K", "Q6_K"], n_embd=2048, n_ff=8192, n_layer=10, n_head=32, n_ctx_train=131072
+    )
+    path.unlink()
+
+
+@pytest.mark.parametrize(("use_mmap", "repack"), [(True, "1"), (False, "1"), (True, "0")])
+def test_peak_memory(large_gguf, monkeypatch, use_mmap, repack):
+    monkeypatch.setenv("LLAMA_CPP_REPACK", repack)
+    peak = int(subprocess.check_output([sys.executable, "-c", PEAK, large_gguf, str(use_mmap)]))
+    cache = 512 * 10 * 2 * 128 * 2  # positions, layers, keys and values, their width, F16
+    assert peak < 1.1 * large_gguf.stat().st_size + cache + 200e6
