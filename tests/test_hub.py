@@ -167,7 +167,7 @@ def test_revisions(hub):
 def test_a_cached_branch_opens_when_the_hub_never_answers(hub, monkeypatch):
     path = resolve(REPO, revision="main")
     hub.silent = True
-    monkeypatch.setattr("llama_cpp.model_choice.RECHECK_SECONDS", 0.1)
+    monkeypatch.setattr("llama_cpp.sources.choice.RECHECK_SECONDS", 0.1)
     assert resolve(REPO, revision="main") == path
 
 

@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from api_support import DEADLINE, Spy, edited_gguf, plain_loop, random_tokens, script
-from llama_cpp import Context, ContextParams, EngineError, Model, OutOfMemoryError, batcher, scheduler
+from llama_cpp import Context, ContextParams, EngineError, Model, OutOfMemoryError
+from llama_cpp.scheduling import batcher, scheduler
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,8 @@ from .gguf_file import GGUFFile
 from .network import Network
 from .params import ContextParams, ModelParams
 from .plan import thread_counts
-from .request import Generation
 from .sampling import Sampling
-from .scheduler import Scheduler
+from .scheduling import Generation, Scheduler
 from .tokenizer import Vocabulary
 
 

@@ -17,8 +17,8 @@ from .constants import TokenType, VocabType
 from .errors import ArgumentError, ArgumentTypeError, ClosedError, EngineError
 from .loaded import Loaded
 from .params import ContextParams, ModelParams
-from .request import Evaluation, Generation
 from .sampling import Sampling, SamplingOptions
+from .scheduling import Evaluation, Generation
 from .stream import Stream
 
 _Path: TypeAlias = str | os.PathLike[str]

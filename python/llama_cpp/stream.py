@@ -5,8 +5,7 @@ from functools import partial
 from typing import Self
 
 from .completion import Completion
-from .request import Generation
-from .scheduler import Scheduler
+from .scheduling import Generation, Scheduler
 
 
 def _has_news(generation: Generation, n_read: int, abandoned: threading.Event | None = None) -> bool:

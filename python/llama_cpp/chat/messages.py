@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from .tokenizer.unicode import require_text
+from ..errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from ..tokenizer.unicode import require_text
 
 _MAX_DEPTH = 64
 # Some clients put media beside the content, where a template would pass over it.

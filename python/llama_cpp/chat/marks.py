@@ -9,8 +9,8 @@ trims or joins messages; escaping the messages instead would miss a token that t
 import re
 from collections.abc import Iterable, Iterator
 
-from .errors import ChatTemplateError
-from .tokenizer.added import AddedTokens
+from ..errors import ChatTemplateError
+from ..tokenizer.added import AddedTokens
 
 _MARKS = range(0xD800, 0xE000)
 _MARK = re.compile("[\ud800-\udfff]")

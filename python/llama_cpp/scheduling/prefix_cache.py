@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Collection
 from itertools import compress, count
 
-from . import _native
+from .. import _native
 
 MIN_TRIM = 32  # positions; trimming fewer would have to be repeated on every step
 

@@ -4,13 +4,12 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
-from . import model_cache
-from .convert import DEFAULT_TYPE, TYPE_NAMES, check_type, files
-from .errors import DownloadError, ModelNotFoundError, UnsupportedError
+from ..convert import DEFAULT_TYPE, TYPE_NAMES, check_type, files
+from ..errors import DownloadError, ModelNotFoundError, UnsupportedError
+from ..safe_files import explained
+from .cache import Bookmark, Opened, converted, folder_store, repository_store
 from .gguf_names import all_parts, choose_model, find_models, is_gguf_name, listed, usual_names
 from .hub import RECHECK_SECONDS, HubUnreachableError, Listing, Repository
-from .model_cache import Bookmark, Opened
-from .safe_files import explained
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +27,8 @@ def open_folder(folder: Path, wanted: str | None, cache_dir: Path | None) -> Pat
         names = [name for name in names if not (is_gguf_name(name) and (folder / name).is_dir())]
     if chosen := _choose_gguf(names, wanted, str(folder)):
         return folder / chosen
-    store = model_cache.folder_store(folder, cache_dir)
-    return model_cache.converted(folder, check_type(wanted or DEFAULT_TYPE), store, folder.resolve().name)
+    store = folder_store(folder, cache_dir)
+    return converted(folder, check_type(wanted or DEFAULT_TYPE), store, folder.resolve().name)
 
 
 def open_repository(repository: Repository, wanted: str | None, follow_branch: bool) -> Path:
@@ -123,14 +122,12 @@ def _open_listed(repository: Repository, listing: Listing, wanted: str | None) -
 
 
 def _converted(repository: Repository, commit: str, type_name: str) -> Path:
-    store = repository.cache / model_cache.FOLDER_NAME / commit
-    return model_cache.converted(
-        repository.snapshot(commit), type_name, store, repository.id.partition("/")[2]
-    )
+    store = repository_store(repository.cache, commit)
+    return converted(repository.snapshot(commit), type_name, store, repository.id.partition("/")[2])
 
 
 def _download_checkpoint(repository: Repository, listing: Listing, *, progress: bool) -> Path:
-    from .convert.config import read_config
+    from ..convert.config import read_config
 
     folder = repository.snapshot(listing.commit)
     repository.download([files.CONFIG], listing.commit, progress=False)

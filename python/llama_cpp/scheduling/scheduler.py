@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from . import forking
+from .. import forking
+from ..errors import ClosedError, EngineError
+from ..network import Network
+from ..params import ContextParams
+from ..plan import Plan
+from ..tokenizer import Vocabulary
 from .batcher import Batcher
-from .errors import ClosedError, EngineError
-from .network import Network
-from .params import ContextParams
-from .plan import Plan
 from .request import Request
-from .tokenizer import Vocabulary
 
 DEFAULT_SEQUENCES = 64
 MAX_IDLE_POSITIONS = 8192  # kept for their prefixes when n_ctx sets no bound

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 
-from .errors import DownloadError, LlamaError, ModelNotFoundError
-from .safe_files import explained
+from ..errors import DownloadError, LlamaError, ModelNotFoundError
+from ..safe_files import explained
 
 # How long a cached model waits to hear whether its branch has moved.
 RECHECK_SECONDS = 3.0

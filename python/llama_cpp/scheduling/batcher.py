@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import ContextFullError, LlamaError
-from .plan import Plan
+from ..errors import ContextFullError, LlamaError
+from ..plan import Plan
+from ..tokenizer import Vocabulary
 from .prefix_cache import PrefixCache
 from .request import Request
-from .tokenizer import Vocabulary
 
 WORTH_SHARING = 32  # a request waits for another to read this many tokens that both begin with
 MAX_LOGITS_BYTES = 64 << 20  # for one request in a step, as its rows are held twice for a moment

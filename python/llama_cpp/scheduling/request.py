@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .completion import Completion, FinishReason
-from .errors import ArgumentError, ContextFullError, EngineError
-from .pieces import Withheld, next_piece
-from .sampling import Sampling
-from .tokenizer import Vocabulary
+from ..completion import Completion, FinishReason
+from ..errors import ArgumentError, ContextFullError, EngineError
+from ..sampling import Sampling
+from ..tokenizer import Vocabulary
+from .withholding import Withheld, next_piece
 
 _WAY_OUT = "Shorten the prompt, or raise n_ctx."
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .chat_marks import Marks
-from .chat_messages import read_messages, read_variables
-from .errors import ChatTemplateError
-from .tokenizer import Vocabulary
-from .tokenizer.lazy import lazy
-from .tokenizer.unicode import require_text
+from ..errors import ChatTemplateError
+from ..tokenizer import Vocabulary
+from ..tokenizer.lazy import lazy
+from ..tokenizer.unicode import require_text
+from .marks import Marks
+from .messages import read_messages, read_variables
 
 if TYPE_CHECKING:
     import jinja2
@@ -57,7 +57,7 @@ class ChatTemplate:
 
     @lazy
     def _compiled(self) -> "tuple[jinja2.Template, Marks]":
-        from . import chat_sandbox
+        from . import sandbox
 
         source = self._read_source()
         vocabulary = self._vocabulary
@@ -65,12 +65,12 @@ class ChatTemplate:
         ids = {f"{role}_token": getattr(vocabulary, role) for role in _TOKEN_ROLES}
         tokens = {name: vocabulary.text(token) for name, token in ids.items() if token >= 0}
         try:
-            tree = chat_sandbox.parse(source)
-            marks = Marks(controls, chat_sandbox.literals(tree))
-            chat_sandbox.rewrite_literals(tree, marks.add)
-            return chat_sandbox.build(tree, {name: marks.add(text) for name, text in tokens.items()}), marks
+            tree = sandbox.parse(source)
+            marks = Marks(controls, sandbox.literals(tree))
+            sandbox.rewrite_literals(tree, marks.add)
+            return sandbox.build(tree, {name: marks.add(text) for name, text in tokens.items()}), marks
         except Exception as error:  # Jinja passes on what Python's own compiler raises.
-            line = f" at line {error.lineno}" if isinstance(error, chat_sandbox.TemplateSyntaxError) else ""
+            line = f" at line {error.lineno}" if isinstance(error, sandbox.TemplateSyntaxError) else ""
             raise ChatTemplateError(f"The chat template is broken{line}: {error} {_WAY_OUT}") from error
 
     def _read_source(self) -> str:

@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from .errors import ArgumentError, ArgumentTypeError, ModelFileError, ModelNotFoundError, UnsupportedError
+from ..errors import ArgumentError, ArgumentTypeError, ModelFileError, ModelNotFoundError, UnsupportedError
+from ..safe_files import explained
 from .gguf_names import all_parts, is_gguf_name, is_part
-from .safe_files import explained
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 _REVISION = re.compile(r"(?!/)(?!.*\.\.)[^\s\0]+")
@@ -31,15 +31,13 @@ def resolve(
     cache = _check_options(revision, token, cache_dir)
     place, wanted = _parse(source)
     if isinstance(place, str) or place.is_dir():
-        from . import model_choice
+        from . import choice
 
         if isinstance(place, str):
             from .hub import Repository
 
-            return model_choice.open_repository(
-                Repository(place, revision, token, cache), wanted, bool(revision)
-            )
-        place = model_choice.open_folder(place, wanted, cache)
+            return choice.open_repository(Repository(place, revision, token, cache), wanted, bool(revision))
+        place = choice.open_folder(place, wanted, cache)
     elif place.suffix == ".safetensors":
         raise ModelFileError(
             f"'{place}' holds weights alone. Give its folder, '{place.parent}', as the model."
@@ -59,9 +57,9 @@ def convert_source(
     progress: bool = False,
 ) -> None:
     """Convert a folder or a hub repository of safetensors. The type may also come as the source's `:TYPE`."""
-    from .convert import DEFAULT_TYPE, check_output, check_type, convert
+    from ..convert import DEFAULT_TYPE, check_output, check_type, convert
+    from .choice import fetch_checkpoint
     from .hub import Repository
-    from .model_choice import fetch_checkpoint
 
     cache = _check_options(revision, token, cache_dir)
     place, wanted = _parse(source)

@@ -7,15 +7,15 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import convert
-from .convert.files import input_files
-from .errors import FileAccessError
+from .. import convert
+from ..convert.files import input_files
+from ..errors import FileAccessError
+from ..safe_files import PARTIAL_SUFFIX, explained, locked, replacing
 from .gguf_names import all_parts
-from .safe_files import PARTIAL_SUFFIX, explained, locked, replacing
 
 logger = logging.getLogger(__name__)
 
-FOLDER_NAME = "llama_cpp"
+_FOLDER_NAME = "llama_cpp"
 
 
 def _digest(*values: object) -> str:
@@ -28,7 +28,12 @@ def folder_store(folder: Path, cache_dir: Path | None) -> Path:
         from huggingface_hub import constants
 
         cache_dir = Path(constants.HF_ASSETS_CACHE)
-    return cache_dir / FOLDER_NAME / _digest(os.fspath(folder.resolve()))
+    return cache_dir / _FOLDER_NAME / _digest(os.fspath(folder.resolve()))
+
+
+def repository_store(repo_cache: Path, commit: str) -> Path:
+    """Where the conversions of one commit of a repository go."""
+    return repo_cache / _FOLDER_NAME / commit
 
 
 def converted(folder: Path, type_name: str, store: Path, name: str) -> Path:
@@ -65,7 +70,7 @@ class Bookmark:
     def __init__(self, repo_cache: Path, revision: str, wanted: str | None) -> None:
         self._repo_cache = repo_cache
         self._path = (
-            repo_cache / FOLDER_NAME / "opened" / f"{_digest(convert.VERSION, revision, wanted)}.json"
+            repo_cache / _FOLDER_NAME / "opened" / f"{_digest(convert.VERSION, revision, wanted)}.json"
         )
 
     def read(self) -> Opened | None:

@@ -1,0 +1,6 @@
+"""Runs the requests of all of a model's callers on one shared context."""
+
+from .request import Evaluation, Generation
+from .scheduler import Scheduler
+
+__all__ = ["Evaluation", "Generation", "Scheduler"]
