@@ -68,6 +68,20 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def text(name: str, value: Any) -> str:
+    """A string that has a UTF-8 form."""
+    if not isinstance(value, str):
+        raise wrong_type(name, value, "a string")
+    try:
+        value.encode()
+    except UnicodeEncodeError as error:
+        raise ArgumentError(
+            f"{name} holds the lone surrogate U+{ord(value[error.start]):04X} at index {error.start}, which "
+            "is not a character. It was probably decoded with the wrong encoding, or cut inside a pair."
+        ) from None
+    return value
+
+
 def member(name: str, value: Any, kind: type[_Enum]) -> _Enum:
     whole = integer(name, value, -INT32_MAX)
     try:

@@ -4,12 +4,8 @@ import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
-import numpy as np
-
+from .arguments import FLOAT_MAX, FLOAT_TINY, INT32_MAX
 from .errors import ModelFileError
-
-MAX_COUNT = 2**31 - 1
-_FLOAT32 = np.finfo(np.float32)
 
 
 def is_integer(value: object) -> bool:
@@ -51,15 +47,16 @@ class Fields:
             self.refuse(key, needed)
         return value
 
-    def count(self, key: str, default: int | None = None, *, least: int = 1, most: int = MAX_COUNT) -> int:
+    def count(self, key: str, default: int | None = None, *, least: int = 1, most: int = INT32_MAX) -> int:
         needed = f"a whole number from {least} to {most:,}"
         return int(self.checked(key, default, lambda v: is_integer(v) and least <= v <= most, needed))
 
     def positive(self, key: str, default: float | None = None) -> float:
         """A number that is still positive and finite in 32 bits."""
-        least, most = float(_FLOAT32.tiny), float(_FLOAT32.max)
         needed = "a positive, finite number"
-        return float(self.checked(key, default, lambda v: is_number(v) and least <= v <= most, needed))
+        return float(
+            self.checked(key, default, lambda v: is_number(v) and FLOAT_TINY <= v <= FLOAT_MAX, needed)
+        )
 
     def flag(self, key: str, default: bool | None = None) -> bool:
         return bool(self.checked(key, default, lambda v: isinstance(v, bool), "true or false"))

@@ -1,6 +1,7 @@
 """A child of `fork` has only the forking thread, so what the other threads held must be made anew."""
 
 import os
+from collections.abc import Callable
 from typing import Protocol
 from weakref import WeakSet
 
@@ -16,10 +17,14 @@ def watch(owner: ForkAware) -> None:
     _watched.add(owner)
 
 
+def in_child(renew: Callable[[], None]) -> Callable[[], None]:
+    """Have every child call `renew`."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=renew)
+    return renew
+
+
+@in_child
 def _renew_all() -> None:
     for owner in list(_watched):
         owner._after_fork()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_all)

@@ -187,8 +187,6 @@ class Model:
     ) -> list[int]:
         """With `special`, the text of a control token becomes that token."""
         vocabulary = self._loaded().vocabulary
-        if not isinstance(text, str):
-            raise arguments.wrong_type("text", text, "a string")
         if isinstance(n_max_tokens, bool):  # meant for add_bos
             raise arguments.wrong_type("n_max_tokens", n_max_tokens, "an integer")
         tokens = vocabulary.encode(
@@ -203,12 +201,9 @@ class Model:
         vocabulary = self._loaded().vocabulary
         return vocabulary.decode(arguments.token_array("tokens", tokens, vocabulary.n_vocab).tolist())
 
-    def _token_id(self, token: int) -> int:
-        return arguments.integer("The token id", token, 0, self.n_vocab - 1)
-
     def token_to_bytes(self, token: int) -> bytes:
         """What the token adds to a text, which may be part of a character. Empty for a control token."""
-        return self._loaded().vocabulary.token_bytes(self._token_id(token))
+        return self._loaded().vocabulary.token_bytes(token)
 
     def token_to_piece(self, token: int) -> str:
         """`token_to_bytes` as text, with U+FFFD for part of a character."""
@@ -216,19 +211,19 @@ class Model:
 
     def text(self, token: int) -> str:
         """The token as the vocabulary spells it."""
-        return self._loaded().vocabulary.text(self._token_id(token))
+        return self._loaded().vocabulary.text(token)
 
     def score(self, token: int) -> float:
-        return self._loaded().vocabulary.score(self._token_id(token))
+        return self._loaded().vocabulary.score(token)
 
     def type(self, token: int) -> int:
         """One of `LLAMA_TOKEN_TYPE_*`."""
-        kind = self._loaded().vocabulary.type(self._token_id(token))
+        kind = self._loaded().vocabulary.type(token)
         return next((known for known in TokenType if known == kind), kind)
 
     def token_is_eog(self, token: int) -> bool:
         """Whether the token ends a generation."""
-        return self._token_id(token) in self._loaded().vocabulary.eog
+        return self._loaded().vocabulary.is_eog(token)
 
     # A special token's id is -1 if the model has none.
 

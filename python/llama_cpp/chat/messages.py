@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .. import arguments
 from ..errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from ..tokenizer.unicode import require_text
 
 _MAX_DEPTH = 64
 # Some clients put media beside the content, where a template would pass over it.
@@ -32,7 +32,7 @@ def read_variables(variables: object) -> dict[str, Any]:
     if not isinstance(variables, Mapping):
         raise ArgumentTypeError(f"A template's variables must be a dict, not {type(variables).__name__}.")
     for name in variables:
-        require_text(name, "A template variable's name")
+        arguments.text("A template variable's name", name)
         if name in _RESERVED:
             raise ArgumentError(f"{name!r} is an argument of its own, and cannot be a template variable.")
     return {name: _plain(value, name) for name, value in variables.items()}
@@ -46,7 +46,7 @@ def _read_message(message: object, where: str) -> dict[str, Any]:
         )
     if "role" not in message:
         raise ArgumentError(f"{where} has no 'role'.")
-    require_text(message["role"], f"{where}['role']")
+    arguments.text(f"{where}['role']", message["role"])
     # Templates test whether a key is there, and clients write these for a key that is not.
     fields = {
         key: value
@@ -81,9 +81,7 @@ def _read_part(part: object, where: str) -> str:
         raise UnsupportedError(
             f"{where} has the type {part.get('type')!r:.40}, but only 'text' is supported."
         )
-    require_text(part.get("text"), f"{where}['text']")
-    text: str = part["text"]
-    return text
+    return arguments.text(f"{where}['text']", part.get("text"))
 
 
 def _unwrapped(value: object) -> object:
@@ -100,8 +98,7 @@ def _plain(value: object, where: str, depth: int = 0) -> Any:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):
-        require_text(value, where)
-        return str.__str__(value)
+        return str.__str__(arguments.text(where, value))
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     if isinstance(value, Mapping):

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from .. import arguments
 from ..errors import ChatTemplateError
+from ..lazy import lazy
 from ..tokenizer import Vocabulary
-from ..tokenizer.lazy import lazy
-from ..tokenizer.unicode import require_text
 from .marks import Marks
 from .messages import read_messages, read_variables
 
@@ -76,7 +76,7 @@ class ChatTemplate:
     def _read_source(self) -> str:
         source = self._source
         if source is not None:
-            require_text(source, "chat_template")
+            arguments.text("chat_template", source)
         elif "tokenizer.chat_template" not in self._metadata:
             raise ChatTemplateError(
                 f"This model has no chat template, as is usual for a base model. {_WAY_OUT}"

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..fields import MAX_COUNT, Fields, is_integer, is_number
+from ..arguments import INT32_MAX
+from ..fields import Fields, is_integer, is_number
 from .files import GENERATION_CONFIG, read_fields
 
 _MAX_SETTING = 1000
@@ -38,6 +39,6 @@ def token_ids(folder: Path, config: Fields, key: str) -> list[int]:
     source = settings if key in settings else config
     value = source.get(key)
     ids = value if isinstance(value, list) else [] if value is None else [value]
-    if not all(is_integer(token) and token <= MAX_COUNT for token in ids):
+    if not all(is_integer(token) and token <= INT32_MAX for token in ids):
         source.refuse(key, "a token id or a list of them")
     return [token for token in ids if token >= 0]  # old configs say -1 for none

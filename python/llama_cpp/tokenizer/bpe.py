@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from ..errors import ArgumentError
+from ..lazy import lazy
 from .keys import Keys
-from .lazy import lazy
 from .patterns import PreTokenizer
 from .table import TokenTable
 

@@ -1,20 +1,19 @@
 """A model's vocabulary: what the rest of the package asks of the tokenizer."""
 
-import operator
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from .. import arguments
+from ..errors import UnsupportedError
 from ..gguf_file import GGUFFile
+from ..lazy import lazy
 from . import bpe, spm
 from .added import AddedTokens
 from .keys import Keys
-from .lazy import lazy
 from .patterns import PRE_TOKENIZERS
 from .table import TokenTable, TokenType
-from .unicode import require_text
 
 _NONE, _SPM, _BPE = range(3)
 _VOCAB_TYPES = {"none": _NONE, "no_vocab": _NONE, "llama": _SPM, "gpt2": _BPE}
@@ -105,8 +104,11 @@ class Vocabulary:
     def type(self, token: int) -> int:
         return int(self._table.types[self._checked(token)])
 
+    def is_eog(self, token: int) -> bool:
+        return self._checked(token) in self.eog
+
     def encode(self, text: str, *, add_bos: bool = False, special: bool = False) -> list[int]:
-        require_text(text, "The text")
+        arguments.text("text", text)
         tokens = self.encode_parts(self.control_tokens.split(text) if special else [text])
         return [self.bos, *tokens] if add_bos and self.bos >= 0 else tokens
 
@@ -152,8 +154,6 @@ class Vocabulary:
 
     def decode(self, tokens: Iterable[int], *, special: bool = False) -> str:
         """The tokens' text, with U+FFFD for bytes that are no character."""
-        if not isinstance(tokens, Iterable):
-            raise ArgumentTypeError(f"The tokens must be a sequence of ids, not {type(tokens).__name__}.")
         pieces: list[bytes] = []
         for token in tokens:
             if piece := self.token_bytes(token, special=special):
@@ -163,13 +163,7 @@ class Vocabulary:
         return b"".join(pieces).decode(errors="replace")
 
     def _checked(self, token: int) -> int:
-        try:
-            index = operator.index(token)
-        except TypeError:
-            raise ArgumentTypeError(f"A token id must be an integer, not {type(token).__name__}.") from None
-        if not 0 <= index < self.n_vocab:
-            raise ArgumentError(f"Token id {index} is outside the vocabulary, 0 to {self.n_vocab - 1}.")
-        return index
+        return arguments.integer("The token id", token, 0, self.n_vocab - 1)
 
     @lazy
     def _model(self) -> str:

@@ -1,22 +1,19 @@
 """Attributes that are computed on first use, once, whichever threads ask."""
 
-import os
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
+
+from . import forking
 
 _Value = TypeVar("_Value")
 _lock = threading.RLock()
 
 
+@forking.in_child
 def _renew_lock() -> None:
-    # The thread that held the lock at the fork does not exist in the child.
     global _lock
     _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class lazy(Generic[_Value]):
