@@ -58,6 +58,14 @@ def test_readers_agree_with_the_gguf_package(model, tiny_gguf):
     assert (model.token_cls, model.token_sep, model.token_prefix, model.token_middle) == (-1,) * 4
 
 
+@pytest.mark.parametrize("vocab_only", [False, True])
+def test_the_trained_rope_scale_needs_no_weights(tiny_gguf, tmp_path, vocab_only):
+    for factor, scale in ((4.0, 0.25), (0.0, 1)):
+        keys = {"llama.rope.scaling.factor": factor, "llama.rope.scale_linear": 8.0}
+        path = edited_gguf(tiny_gguf, tmp_path / f"{factor}.gguf", keys)
+        assert Model(path, vocab_only=vocab_only).rope_freq_scale_train == scale
+
+
 def test_tokens_and_text(model):
     text = "Grüße, 世界 🙂\n"
     tokens = model.tokenize(text)

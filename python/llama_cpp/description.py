@@ -15,15 +15,6 @@ def architecture_keys(file: GGUFFile) -> Fields:
     return Fields(file.metadata, file.path.name, f"{architecture_name(file)}.")
 
 
-def stated_rope_scale(file: GGUFFile) -> float:
-    """What positions are multiplied by, also under a kind of scaling that cannot be run."""
-    keys = architecture_keys(file)
-    for key in ("rope.scaling.factor", "rope.scale_linear"):
-        if keys.get(key) and keys.get("rope.scaling.type") != "none":
-            return 1 / keys.positive(key)
-    return 1.0
-
-
 def bytes_by_type(file: GGUFFile) -> list[tuple[str, int]]:
     """Each tensor type's name and bytes, the largest first."""
     sizes: Counter[int] = Counter()

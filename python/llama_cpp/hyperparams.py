@@ -37,6 +37,7 @@ class Hyperparams:
         architecture = Fields(file.metadata, file.path.name).text("general.architecture")
         keys = Fields(file.metadata, file.path.name, f"{architecture}.")
         _refuse_unsupported(keys)
+        _refuse_unsupported_rope(keys)
         n_embd = keys.count("embedding_length", most=MAX_WIDTH)
         n_head = _layer_count(keys, "attention.head_count", most=MAX_HEADS)
         if "attention.key_length" not in keys and n_embd % n_head:
@@ -62,7 +63,7 @@ class Hyperparams:
             rope=Rope(
                 n_dims=keys.count("rope.dimension_count", head_size, most=head_size),
                 base=keys.positive("rope.freq_base", 10000.0),
-                scale=1 / _linear_rope_factor(keys),
+                scale=stated_rope_scale(keys),
             ),
             sliding_window=window,
         )
@@ -137,7 +138,7 @@ def _implied_vocab_size(file: GGUFFile) -> int | None:
     return embedding.shape[0] if embedding and embedding.shape else None
 
 
-def _linear_rope_factor(keys: Fields) -> float:
+def _refuse_unsupported_rope(keys: Fields) -> None:
     kind = keys.text("rope.scaling.type", "linear")
     if kind not in ("none", "linear"):
         name = "YaRN" if kind == "yarn" else repr(kind)
@@ -149,6 +150,11 @@ def _linear_rope_factor(keys: Fields) -> float:
         raise UnsupportedError(
             f"'{keys.origin}' has rope.scaling.attn_factor = {gain:g}, which this version cannot run."
         )
+
+
+def stated_rope_scale(keys: Fields) -> float:
+    """What positions are multiplied by, also under a kind of scaling that cannot be run."""
     key = "rope.scaling.factor" if "rope.scaling.factor" in keys else "rope.scale_linear"  # the older name
     # Some writers store a factor of zero to mean no scaling.
-    return 1.0 if kind == "none" or keys.get(key) == 0 else keys.positive(key, 1.0)
+    is_unscaled = keys.get("rope.scaling.type") == "none" or keys.get(key) == 0
+    return 1.0 if is_unscaled else 1 / keys.positive(key, 1.0)

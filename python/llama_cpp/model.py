@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from . import arguments, description, sources
 from .architectures import find_architecture
 from .completion import Completion
-from .constants import TokenType, VocabType
 from .errors import ArgumentError, ArgumentTypeError, ClosedError, EngineError
+from .hyperparams import stated_rope_scale
 from .loaded import Loaded
 from .params import ContextParams, ModelParams
 from .sampling import Sampling, SamplingOptions
@@ -218,8 +218,7 @@ class Model:
 
     def type(self, token: int) -> int:
         """One of `LLAMA_TOKEN_TYPE_*`."""
-        kind = self._loaded().vocabulary.type(token)
-        return next((known for known in TokenType if known == kind), kind)
+        return self._loaded().vocabulary.type(token)
 
     def token_is_eog(self, token: int) -> bool:
         """Whether the token ends a generation."""
@@ -305,7 +304,7 @@ class Model:
     @property
     def vocab_type(self) -> int:
         """One of `LLAMA_VOCAB_TYPE_*`."""
-        return VocabType(self._loaded().vocabulary.vocab_type)
+        return self._loaded().vocabulary.vocab_type
 
     @property
     def n_vocab(self) -> int:
@@ -334,10 +333,7 @@ class Model:
 
     @property
     def rope_freq_scale_train(self) -> float:
-        state = self._loaded()
-        if state.network:
-            return state.network.hyperparams.rope.scale
-        return description.stated_rope_scale(state.file)
+        return stated_rope_scale(description.architecture_keys(self._loaded().file))
 
 
 def _warn_of_idle_settings(params: ModelParams) -> None:

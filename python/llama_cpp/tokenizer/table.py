@@ -1,24 +1,14 @@
 """The tokens of a vocabulary: their texts, their types, and which have a role such as BOS."""
 
 import logging
-from enum import IntEnum
 
 import numpy as np
 
+from .. import constants
+from ..constants import TokenType
 from .keys import Keys
 
 _log = logging.getLogger(__name__)
-
-
-class TokenType(IntEnum):
-    UNDEFINED = 0
-    NORMAL = 1
-    UNKNOWN = 2
-    CONTROL = 3
-    USER_DEFINED = 4
-    UNUSED = 5
-    BYTE = 6
-
 
 # For each role, the stems of its `*_token_id` keys, best first. "seperator" is the format's spelling.
 _ROLE_KEYS = {
@@ -70,8 +60,10 @@ class TokenTable:
         if not self.texts:
             raise keys.damaged("tokens", "is empty")
         self.ids = dict(zip(self.texts, range(len(self.texts)), strict=True))
-        self.types = keys.per_token("token_type", len(self.texts), np.array(TokenType.NORMAL, np.int64))
-        self.types[(self.types < 0) | (self.types > max(TokenType))] = TokenType.UNDEFINED
+        self.types = keys.per_token(
+            "token_type", len(self.texts), np.array(constants.LLAMA_TOKEN_TYPE_NORMAL, np.int64)
+        )
+        self.types[(self.types < 0) | (self.types > max(TokenType))] = constants.LLAMA_TOKEN_TYPE_UNDEFINED
 
         self.roles = {role: self._find_role(role) for role in _ROLE_KEYS}
         for role, token in self._default_roles(sentencepiece).items():
@@ -79,8 +71,10 @@ class TokenTable:
                 self.roles[role] = token
         # Converters often leave these untyped, and a message could then spell them.
         for token in (self.roles[role] for role in ("bos", *_ENDING_ROLES)):
-            if token >= 0 and ("token_type" not in keys or self.types[token] == TokenType.USER_DEFINED):
-                self.types[token] = TokenType.CONTROL
+            if token >= 0 and (
+                "token_type" not in keys or self.types[token] == constants.LLAMA_TOKEN_TYPE_USER_DEFINED
+            ):
+                self.types[token] = constants.LLAMA_TOKEN_TYPE_CONTROL
         self.endings = self._find_endings()
 
     def of_type(self, *types: TokenType) -> dict[str, int]:
@@ -91,20 +85,23 @@ class TokenTable:
     def plain_ids(self) -> dict[str, int]:
         """The tokens that merges may make: never a control token, whatever the text spells."""
         ids = self.ids.copy()
-        for text in ("", *self.of_type(TokenType.CONTROL, TokenType.UNKNOWN)):
+        for text in (
+            "",
+            *self.of_type(constants.LLAMA_TOKEN_TYPE_CONTROL, constants.LLAMA_TOKEN_TYPE_UNKNOWN),
+        ):
             ids.pop(text, None)
         return ids
 
     def _find_role(self, role: str) -> int:
         for key in (f"{stem}_token_id" for stem in _ROLE_KEYS[role].split()):
             if key in self._keys:
-                token = self._keys.scalar(key, -1)
+                token = self._keys.integer(key)
                 if 0 <= token < len(self.texts):
                     return token
                 _log.info("Ignoring %s = %d: there are %d tokens.", key, token, len(self.texts))
         for text in _ROLE_TEXTS.get(role, "").split():
             if text in self.ids:
-                self.types[self.ids[text]] = TokenType.CONTROL
+                self.types[self.ids[text]] = constants.LLAMA_TOKEN_TYPE_CONTROL
                 return self.ids[text]
         return -1
 
@@ -120,7 +117,7 @@ class TokenTable:
         # In Gemma 4 this is an HTML tag.
         if "<|tool_response>" in texts:
             texts.discard("</s>")
-        self.types[[self.ids[text] for text in texts]] = TokenType.CONTROL
+        self.types[[self.ids[text] for text in texts]] = constants.LLAMA_TOKEN_TYPE_CONTROL
         endings = {self.ids[text] for text in texts} | {self.roles[role] for role in _ENDING_ROLES}
         # Our converter lists them all here, as GGUF has keys for only three.
         endings |= {token for token in self._keys.integers("eos_token_ids") if 0 <= token < len(self.texts)}

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import arguments
+from .. import arguments, constants
+from ..constants import TokenType, VocabType
 from ..errors import UnsupportedError
 from ..gguf_file import GGUFFile
 from ..lazy import lazy
@@ -13,9 +14,11 @@ from . import bpe, spm
 from .added import AddedTokens
 from .keys import Keys
 from .patterns import PRE_TOKENIZERS
-from .table import TokenTable, TokenType
+from .table import TokenTable
 
-_NONE, _SPM, _BPE = range(3)
+_NONE = constants.LLAMA_VOCAB_TYPE_NONE
+_SPM = constants.LLAMA_VOCAB_TYPE_SPM
+_BPE = constants.LLAMA_VOCAB_TYPE_BPE
 _VOCAB_TYPES = {"none": _NONE, "no_vocab": _NONE, "llama": _SPM, "gpt2": _BPE}
 _ASCII_WHITESPACE = " \t\n\v\f\r"
 
@@ -49,7 +52,7 @@ class Vocabulary:
         self._keys = Keys(file)
 
     @lazy
-    def vocab_type(self) -> int:
+    def vocab_type(self) -> VocabType:
         if self._model not in _VOCAB_TYPES:
             raise UnsupportedError(
                 f"'{self._file.path}' has a tokenizer of the kind {self._model!r}. "
@@ -79,20 +82,22 @@ class Vocabulary:
     def add_bos(self) -> bool:
         rules = PRE_TOKENIZERS.get(self._pre) if self._model == "gpt2" else None
         default = rules.add_bos if rules else self._model == "llama"
-        return self._keys.scalar("add_bos_token", default) and self.bos >= 0
+        return self._keys.flag("add_bos_token", default) and self.bos >= 0
 
     @lazy
     def add_eos(self) -> bool:
-        return self._keys.scalar("add_eos_token", False) and self.eos >= 0
+        return self._keys.flag("add_eos_token", False) and self.eos >= 0
 
     @lazy
     def adds_space_prefix(self) -> bool:
-        return self._model == "llama" and self._keys.scalar("add_space_prefix", True)
+        return self._model == "llama" and self._keys.flag("add_space_prefix", True)
 
     @lazy
     def control_tokens(self) -> AddedTokens:
         """The tokens that text spells only with `special=True`."""
-        return AddedTokens(self._table.of_type(TokenType.CONTROL, TokenType.UNKNOWN))
+        return AddedTokens(
+            self._table.of_type(constants.LLAMA_TOKEN_TYPE_CONTROL, constants.LLAMA_TOKEN_TYPE_UNKNOWN)
+        )
 
     def text(self, token: int) -> str:
         """The token as the file spells it."""
@@ -101,8 +106,8 @@ class Vocabulary:
     def score(self, token: int) -> float:
         return float(self._scores[self._checked(token)])
 
-    def type(self, token: int) -> int:
-        return int(self._table.types[self._checked(token)])
+    def type(self, token: int) -> TokenType:
+        return TokenType(self._table.types.item(self._checked(token)))
 
     def is_eog(self, token: int) -> bool:
         return self._checked(token) in self.eog
@@ -140,15 +145,15 @@ class Vocabulary:
             return b""
         text = self._table.texts[token]
         match self._table.types.item(token):
-            case TokenType.NORMAL:
+            case constants.LLAMA_TOKEN_TYPE_NORMAL:
                 return bpe.piece_bytes(text) if self.vocab_type == _BPE else spm.piece_bytes(text)
-            case TokenType.BYTE:
+            case constants.LLAMA_TOKEN_TYPE_BYTE:
                 if (byte := spm.fallback_byte(text)) is None:
                     raise self._keys.damaged("token_type", f"calls token {token}, {text!r:.60}, a byte")
                 return byte
-            case TokenType.USER_DEFINED:
+            case constants.LLAMA_TOKEN_TYPE_USER_DEFINED:
                 return text.encode(errors="surrogateescape")
-            case TokenType.CONTROL | TokenType.UNKNOWN if special:
+            case constants.LLAMA_TOKEN_TYPE_CONTROL | constants.LLAMA_TOKEN_TYPE_UNKNOWN if special:
                 return text.encode(errors="surrogateescape")
         return b""
 
@@ -157,7 +162,11 @@ class Vocabulary:
         pieces: list[bytes] = []
         for token in tokens:
             if piece := self.token_bytes(token, special=special):
-                if not pieces and self.adds_space_prefix and self.type(token) == TokenType.NORMAL:
+                if (
+                    not pieces
+                    and self.adds_space_prefix
+                    and self.type(token) == constants.LLAMA_TOKEN_TYPE_NORMAL
+                ):
                     piece = piece.removeprefix(b" ")
                 pieces.append(piece)
         return b"".join(pieces).decode(errors="replace")
@@ -169,11 +178,11 @@ class Vocabulary:
     def _model(self) -> str:
         if "tokens" in self._keys and "model" not in self._keys:
             raise self._keys.damaged("model", "is missing")
-        return self._keys.scalar("model", "none")
+        return self._keys.text("model", "none")
 
     @lazy
     def _pre(self) -> str:
-        return self._keys.scalar("pre", "") or "default"
+        return self._keys.text("pre", "") or "default"
 
     @lazy
     def _has_tokens(self) -> bool:
@@ -191,7 +200,7 @@ class Vocabulary:
 
     @lazy
     def _user_tokens(self) -> AddedTokens:
-        return AddedTokens(self._table.of_type(TokenType.USER_DEFINED))
+        return AddedTokens(self._table.of_type(constants.LLAMA_TOKEN_TYPE_USER_DEFINED))
 
     @lazy
     def _eats_whitespace(self) -> frozenset[int]:
