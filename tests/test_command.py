@@ -190,6 +190,7 @@ def test_asking_for_a_gpu_warns_in_one_line(run, tiny_gguf):
         (["generate", "MODEL", "Hi " * 50, "-c", "8"], b"", 1, "holds 8"),
         (["generate", "MODEL", "Hi", "-f", "also"], b"", 1, "not both"),
         (["generate", "MODEL", "-f", "./absent"], b"", 1, "absent"),
+        (["generate", "MODEL", "-f", "~no-such-user/text"], b"", 1, "no-such-user"),
         (["generate", "MODEL"], b"\xff\xfe", 1, "UTF-8"),
         (["chat", "./absent.gguf", "Hi"], b"", 1, "absent.gguf"),
         (["info", __file__], b"", 1, "GGUF"),

@@ -128,7 +128,8 @@ def test_a_warm_start_is_silent_and_needs_neither_the_network_nor_its_libraries(
     script = (
         "import sys; from llama_cpp.sources import resolve\n"
         "for source in sys.argv[1:]: print(resolve(source))\n"
-        "print({'huggingface_hub.file_download', 'gguf', 'tqdm', 'tokenizers', 'ssl'} & set(sys.modules))"
+        "print({'huggingface_hub.file_download', 'filelock', 'gguf', 'tqdm', 'tokenizers', 'ssl'}"
+        " & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, REPO, f"{REPO}:q8_0", PLAIN]
     result = subprocess.run(command, capture_output=True, text=True, check=True)

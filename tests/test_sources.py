@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import gguf
 import pytest
@@ -64,7 +65,8 @@ def cache(tmp_path):
 
 
 def files_under(folder):
-    return sorted(path for path in folder.rglob("*") if path.is_file())
+    """All but the one lock that stays in a folder of conversions."""
+    return sorted(path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
 
 
 @pytest.mark.parametrize("name", ["m.gguf", "no-extension", "with:colon", "mmproj.gguf", "模型 1.GGUF"])
@@ -256,18 +258,15 @@ def test_many_threads_convert_once(folder, cache, capfd):
     assert capfd.readouterr().err.count("Converting") == 1
 
 
-def test_writers_of_one_file_take_turns(tmp_path):
-    counter = tmp_path / "counter"
-    counter.write_text("0")
-
-    def add_one(_):
-        with replacing(counter) as partial:
-            partial.write_text(str(int(counter.read_text()) + 1))
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(add_one, range(60)))
-    assert counter.read_text() == "60"
-    assert files_under(tmp_path) == [counter]
+def test_writers_of_one_file_leave_each_other_alone(tmp_path):
+    path = tmp_path / "file"
+    with replacing(path) as slow:
+        slow.write_text("slow")
+        with replacing(path) as quick:
+            quick.write_text("quick")
+        assert (path.read_text(), slow.read_text()) == ("quick", "slow")
+    assert path.read_text() == "slow"
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_a_cache_that_cannot_be_made_is_explained(folder, cache):
@@ -284,6 +283,7 @@ def test_convert_source_refuses_what_it_cannot_do(folder, tmp_path):
         convert_source(folder / "config.json", output, "F16")
     for place, message in [
         (folder, "not a regular file"),
+        (Path("~no-such-user/out.gguf"), "does not exist"),
         (tmp_path / "absent" / "out.gguf", "does not exist"),
         (folder / "model.safetensors", "one of the model's own files"),
     ]:

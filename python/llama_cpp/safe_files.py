@@ -1,14 +1,18 @@
-"""Writing files so that a crash, a full disk or a second process never leaves a partial one in place."""
+"""File access with clear errors, in which a crash or a second process never leaves a partial file."""
 
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from .errors import FileAccessError, LlamaError
 
-PARTIAL_SUFFIX = ".partial"
+_PARTIAL = ".llama_cpp-{}.partial"
+
+
+def expanded(path: str | os.PathLike[str]) -> str:
+    """With the home folder for `~`. `Path.expanduser` raises for an unknown user, and drops `./`."""
+    return os.path.expanduser(path)  # noqa: PTH111
 
 
 @contextmanager
@@ -24,38 +28,36 @@ def explained(action: str, path: Path) -> Iterator[None]:
         raise failure from error
 
 
-def _still_names(path: Path, descriptor: int) -> bool:
-    try:
-        return os.path.samestat(path.stat(), os.fstat(descriptor))
-    except FileNotFoundError:
-        return False
+@contextmanager
+def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
+    """Hold the lock file `path` against other threads and processes.
+
+    Without `wait`, a lock that is held raises `TimeoutError`. The system frees that of a killed process.
+    """
+    from filelock import FileLock
+
+    with FileLock(path, timeout=-1 if wait else 0):
+        yield
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Make `path`, hold it against other threads and processes, and then remove it.
-
-    The system frees the lock of a process that is killed, and the next holder takes over its file.
-    """
-    while True:
-        with path.open("ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            try:
-                # The holder that we waited for has removed or renamed the file that it locked.
-                if _still_names(path, file.fileno()):
-                    yield
-                    return
-            finally:
-                if _still_names(path, file.fileno()):
-                    path.unlink()
-                fcntl.flock(file, fcntl.LOCK_UN)  # closing would not do, if a forked child has the file
+def _owning(partial: Path) -> Iterator[None]:
+    """Hold a temporary file's lock, and then remove both. No other writer ever uses that name."""
+    lock = partial.with_suffix(".lock")
+    with ExitStack() as removals, locked(lock, wait=False):
+        for path in (lock, partial):
+            removals.callback(path.unlink, missing_ok=True)  # after the release, as Windows needs
+        yield
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a temporary path to write, which becomes `path` if the block ends well."""
-    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
-    with explained("write", path), locked(partial):
+    partial = path.with_name(_PARTIAL.format(os.urandom(8).hex()))
+    with explained("write", path), _owning(partial):
+        for leftover in path.parent.glob(_PARTIAL.format("*")):
+            with suppress(OSError), _owning(leftover):  # removes it, unless its writer is alive
+                pass
         yield partial
         with partial.open("r+b") as file:
             os.fsync(file)

@@ -10,7 +10,7 @@ from ..errors import LlamaError
 from ..plan import MEMORY_SHARE
 from .output import note, print_table, size_text
 
-_LIBRARIES = ["numpy", "tokenizers", "jinja2", "gguf", "huggingface-hub", "tqdm"]
+_LIBRARIES = ["numpy", "tokenizers", "jinja2", "gguf", "huggingface-hub", "filelock", "tqdm"]
 _VARIABLES = ["LLAMA_CPP_CPU", "LLAMA_CPP_REPACK"]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import ArgumentError
 from ..model import Model
-from ..safe_files import explained
+from ..safe_files import expanded, explained
 from ..sampling import SamplingOptions
 
 # The flag, its keyword in the API, its type and its help.
@@ -104,4 +104,4 @@ def require_text(args: argparse.Namespace) -> str:
 
 def read_file(path: Path) -> str:
     with explained("read", path):
-        return path.expanduser().read_text(encoding="utf-8-sig")
+        return Path(expanded(path)).read_text(encoding="utf-8-sig")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..errors import ArgumentTypeError, FileAccessError, UnsupportedError
-from ..safe_files import explained
+from ..safe_files import expanded, explained
 
 TYPE_NAMES = ("F32", "F16", "BF16", "Q8_0", "Q4_0")
 DEFAULT_TYPE = "Q8_0"
@@ -25,7 +25,7 @@ def check_type(type_name: str) -> str:
 def check_output(output: Path) -> Path:
     """The file that writing to `output` would replace, past any links."""
     with explained("write", output):
-        target = output.expanduser().resolve()
+        target = Path(expanded(output)).resolve()
         if target.exists() and not target.is_file():
             raise FileAccessError(f"Cannot write '{output}': it is not a regular file.")
         if not target.parent.is_dir():

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import ArgumentError, ArgumentTypeError, ModelFileError, ModelNotFoundError, UnsupportedError
-from ..safe_files import explained
+from ..safe_files import expanded, explained
 from .gguf_names import all_parts, is_gguf_name, is_part
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
@@ -84,7 +84,7 @@ def _path_text(value: object, what: str) -> str:
     text = os.fsdecode(value)
     if not text or "\0" in text:
         raise ArgumentError(f"{what} cannot be {text!r}.")
-    return os.path.expanduser(text)  # noqa: PTH111 (`Path` raises for an unknown user, and drops "./")
+    return expanded(text)
 
 
 def _check_options(revision: object, token: object, cache_dir: object) -> Path | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from .. import convert
 from ..convert.files import input_files
 from ..errors import FileAccessError
-from ..safe_files import PARTIAL_SUFFIX, explained, locked, replacing
+from ..safe_files import explained, locked, replacing
 from .gguf_names import all_parts
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def converted(folder: Path, type_name: str, store: Path, name: str) -> Path:
         store.mkdir(parents=True, exist_ok=True)
         with locked(store / ".lock"):
             if not path.is_file():  # another process may have made it while we waited
-                for stale in (*store.glob(f"*-{type_name}.gguf"), *store.glob(f".*{PARTIAL_SUFFIX}")):
+                for stale in store.glob(f"*-{type_name}.gguf"):
                     stale.unlink()
                 convert.convert(folder, path, type_name, progress=True, name=name)
     return path

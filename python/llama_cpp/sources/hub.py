@@ -8,7 +8,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from ..errors import DownloadError, LlamaError, ModelNotFoundError
-from ..safe_files import explained
+from ..safe_files import explained, locked
 
 # How long a cached model waits to hear whether its branch has moved.
 RECHECK_SECONDS = 3.0
@@ -113,11 +113,9 @@ class Repository:
 
     def _remove_leftovers(self) -> None:
         """The client gives each attempt a new temporary file, which stays if its process is killed."""
-        from huggingface_hub.utils import WeakFileLock  # type: ignore[attr-defined]
-
         for leftover in self.cache.glob("blobs/*.*.incomplete"):
             lock = self._cache_dir / ".locks" / self.cache.name / f"{leftover.name.partition('.')[0]}.lock"
-            with suppress(OSError), WeakFileLock(lock, timeout=0.1):  # a live download holds this lock
+            with suppress(OSError), locked(lock, wait=False):  # a live download holds this lock
                 leftover.unlink()
 
     @contextmanager
