@@ -224,6 +224,27 @@ def test_a_list_of_prompts_gives_what_each_gives_alone(model):
     assert model.generate([]) == []
 
 
+def test_a_tensor_of_ids_is_one_prompt(model):
+    import torch
+
+    settings = {"max_tokens": 4, "seed": 2}
+    assert model.generate(torch.tensor(PROMPT), **settings).tokens == plain_loop(model, PROMPT, 4, seed=2)
+
+
+def test_a_list_of_pydantic_messages_is_one_chat(model):
+    class Message:
+        """As pydantic's models, it iterates over its fields but is no mapping."""
+
+        def model_dump(self):
+            return {"role": "user", "content": "Hello"}
+
+        def __iter__(self):
+            return iter(self.model_dump().items())
+
+    settings = {"max_tokens": 4, "seed": 2}
+    assert model.chat([Message()], **settings).tokens == model.chat("Hello", **settings).tokens
+
+
 def test_chat_is_generate_on_the_templates_text(model):
     settings = {"max_tokens": 8, "seed": 2}
     prompt = "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n"

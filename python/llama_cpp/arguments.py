@@ -96,8 +96,9 @@ def seed(name: str, value: Any) -> int:
 
 def is_sequence(value: object) -> bool:
     """Whether `value` yields items in an order that the caller chose, and is not text."""
-    if isinstance(value, np.ndarray):
-        return value.ndim > 0
+    # An array's single number and a pydantic model both pass for `Iterable`.
+    if getattr(value, "ndim", None) == 0 or hasattr(value, "model_dump"):
+        return False
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray | Mapping | Set)
 
 

@@ -78,8 +78,6 @@ class Model:
         self._load(model_path, params)
 
     def _load(self, model_path: _Path, params: ModelParams | ContextParams | None) -> None:
-        if not isinstance(model_path, str | os.PathLike):
-            raise arguments.wrong_type("model_path", model_path, "a path or a hub id")
         model_params, context_params = self._settings(params)
         if not model_params.vocab_only:
             _warn_of_idle_settings(model_params)
