@@ -22,6 +22,7 @@ public:
 
     size_t output_width() const { return output_width_; }
     KvCache &cache() { return cache_; }
+    const ggml_profile *start_profile() { return ggml_plan_start_profile(plan_.get()); }
 
     void set_limits(size_t n_ctx, size_t n_per_sequence);
 

@@ -38,8 +38,8 @@ def container(keys=(), tensors=(), *, version=3, n_keys=None, n_tensors=None):
 def test_every_kind_of_value_reads_back(tmp_path):
     scalars = {
         Value.UINT8: 255, Value.INT8: -128, Value.UINT16: 65535, Value.INT16: -3, Value.UINT32: 2**32 - 1,
-        Value.INT32: -7, Value.FLOAT32: 0.5, Value.BOOL: True, Value.STRING: "héllo\0", Value.UINT64: 2**64 - 1,
-        Value.INT64: -(2**63), Value.FLOAT64: 0.1,
+        Value.INT32: -7, Value.FLOAT32: 0.5, Value.BOOL: True, Value.STRING: "héllo\0",
+        Value.UINT64: 2**64 - 1, Value.INT64: -(2**63), Value.FLOAT64: 0.1,
     }  # fmt: skip
     writer = gguf.GGUFWriter(tmp_path / "m.gguf", "none")
     for kind, value in scalars.items():

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 _Floats: TypeAlias = NDArray[np.float32]
 _Ints: TypeAlias = NDArray[np.int32]
+_Work: TypeAlias = tuple[float, float, float]  # bytes read, int8 multiply-adds, float multiply-adds
 
 GGML_VERSION: str
 MAX_THREADS: int
@@ -61,6 +62,9 @@ class Backend:
     @property
     def name(self) -> str:
         """Such as "cpu (avx2)"."""
+
+    def measure(self, n_threads: int) -> _Work:
+        """The most that it can do in a second. A figure that it cannot measure is 0."""
 
     def assign(self, file: File) -> list[Weight]:
         """Every tensor of the file, in its order. `Graph.load_weights` does the loading."""
@@ -132,6 +136,10 @@ class Context:
         that token's position on. The GIL is released, Ctrl-C is heard, and any failure leaves the cache
         as it was.
         """
+
+    def start_profile(self) -> None: ...
+    def profile(self) -> tuple[_Work, list[tuple[str, float]]]:
+        """Since `start_profile`: the work that was needed, and each phase's name and seconds."""
 
     def clear(self) -> None: ...
     def seq_rm(self, seq_id: int, p0: int, p1: int) -> None:

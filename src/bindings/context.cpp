@@ -49,6 +49,17 @@ public:
         return logits;
     }
 
+void start_profile() { profile_ = idle().start_profile(); }
+
+    py::tuple profile() {
+        idle();
+        if (!profile_) throw std::invalid_argument("No profile was started.");
+        py::list phases;
+        for (size_t i = 0; i < profile_->n_phases; i++)
+            phases.append(py::make_tuple(profile_->phases[i].name, profile_->phases[i].seconds));
+        return py::make_tuple(py::make_tuple(profile_->bytes_read, profile_->int8_multiplies, profile_->float_multiplies), phases);
+    }
+
 private:
     static std::vector<ggml_backend *> handles(const std::vector<std::shared_ptr<Backend>> &backends) {
         std::vector<ggml_backend *> found;
@@ -62,6 +73,7 @@ private:
     const std::vector<std::shared_ptr<Weight>> weights_;
     const std::vector<std::shared_ptr<Backend>> backends_;
     Context context_;
+    const ggml_profile *profile_ = nullptr;
     bool is_busy_ = false;  // guarded by the GIL
 };
 
@@ -86,6 +98,8 @@ void bind_context(py::module_ &module) {
             "n_ctx"_a, "n_per_sequence"_a)
         .def("decode", &Self::decode, "tokens"_a, "positions"_a, "seq_counts"_a, "seq_ids"_a, "wanted"_a,
              "rewind"_a = false)
+        .def("start_profile", &Self::start_profile)
+        .def("profile", &Self::profile)
         .def("clear", [](Self &self) { self.cache().remove(-1, -1, -1); })
         .def("seq_rm",
              [](Self &self, int32_t id, int32_t p0, int32_t p1) { self.cache().remove(id, p0, p1); })

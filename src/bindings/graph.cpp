@@ -28,6 +28,12 @@ std::vector<std::shared_ptr<Weight>> assign(const std::shared_ptr<Backend> &self
     return weights;
 }
 
+py::tuple measure(const Backend &self, int32_t n_threads) {
+    ggml_ceilings found;
+    interruptibly(n_threads, [&](const ggml_control &control) { check(ggml_backend_measure(self.backend.get(), &control, &found)); });
+    return py::make_tuple(found.bytes_read, found.int8_multiplies, found.float_multiplies);
+}
+
 template <class Op, class... Arguments>
 ggml_id add_node(Graph &self, Op op, Arguments... arguments) {
     ggml_id id;
@@ -85,6 +91,7 @@ void bind_graph(py::module_ &module) {
         .def(py::init(&open_cpu), py::arg("isa") = py::none(), py::arg("repack") = true)
         .def_property_readonly("name",
                                [](const Backend &self) { return ggml_backend_name(self.backend.get()); })
+        .def("measure", &measure)
         .def("assign", &assign, py::arg("file").none(false));
 
     py::class_<Graph>(module, "Graph")

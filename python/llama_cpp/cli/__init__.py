@@ -14,10 +14,10 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import LlamaError
-from . import chat, convert, doctor, generate, info, tokenize
+from . import bench, chat, convert, doctor, generate, info, tokenize
 from .output import PROGRAM, note
 
-COMMANDS = [generate, chat, tokenize, info, convert, doctor]
+COMMANDS = [generate, chat, tokenize, info, convert, bench, doctor]
 
 # The last two are what a shell reports for a program that the signal ended.
 EXIT_ERROR, EXIT_USAGE, EXIT_INTERRUPTED, EXIT_BROKEN_PIPE = 1, 2, 130, 141
