@@ -7,24 +7,28 @@
 namespace llama_cpp {
 namespace {
 
-Owned<ggml_plan> make_plan(const ggml_graph *graph, ggml_id output, const Context::Options &options) {
-    const ggml_plan_options plan{
-        options.backends.data(), static_cast<int32_t>(options.backends.size()),
-        options.n_ubatch,        std::max(options.n_threads, options.n_threads_batch),
-        options.type_k,          options.type_v};
+Owned<ggml_plan> make_plan(const ggml_graph *graph, ggml_id output, const Context::Options &options,
+                           ggml_cache *store) {
+    const ggml_plan_options plan{options.backends.data(), static_cast<int32_t>(options.backends.size()),
+                                 options.n_ubatch, std::max(options.n_threads, options.n_threads_batch),
+                                 store};
     return make_owned(ggml_plan_free, ggml_plan_new, graph, output, &plan);
 }
 
 }  // namespace
 
 Context::Context(const ggml_graph *graph, ggml_id output, const Options &options)
-    : options_(options), plan_(make_plan(graph, output, options)), cache_(plan_.get()) {
+    : options_(options),
+      store_(make_owned(ggml_cache_free, ggml_cache_new, options.type_k, options.type_v)),
+      plan_(make_plan(graph, output, options, store_.get())),
+      cache_(store_.get()) {
     ggml_shape shape;
     check(ggml_graph_shape(graph, output, &shape));
     for (int dim = 0; dim + 1 < shape.n_dims; dim++) output_width_ *= static_cast<size_t>(shape.ne[dim]);
 }
 
-void Context::set_limits(size_t n_ctx, size_t n_per_sequence) {
+void Context::set_limits(size_t n_ctx, size_t n_per_sequence, size_t n_bytes) {
+    cache_.limit_bytes(n_bytes);
     n_ctx_ = n_ctx;
     n_per_sequence_ = n_per_sequence;
 }

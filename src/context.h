@@ -24,7 +24,7 @@ public:
     KvCache &cache() { return cache_; }
     const ggml_profile *start_profile() { return ggml_plan_start_profile(plan_.get()); }
 
-    void set_limits(size_t n_ctx, size_t n_per_sequence);
+    void set_limits(size_t n_ctx, size_t n_per_sequence, size_t n_bytes);
 
     // Writes a row of `result` for each wanted token. With `rewind`, the first token's sequence first drops
     // what it holds from that token's position on. A failure leaves the cache as it was.
@@ -39,6 +39,7 @@ private:
     size_t decode_piece(const Batch &batch, size_t begin, size_t end, float *result, ggml_control control);
 
     const Options options_;
+    const Owned<ggml_cache> store_;
     const Owned<ggml_plan> plan_;
     KvCache cache_;
     size_t output_width_ = 1;

@@ -1,6 +1,7 @@
 #include "kv_cache.h"
 
 #include <algorithm>
+#include <string>
 
 namespace llama_cpp {
 namespace {
@@ -87,7 +88,8 @@ KvCache::Transaction::~Transaction() {
     }
 }
 
-KvCache::KvCache(ggml_plan *plan) : plan_(plan), pages_(static_cast<size_t>(ggml_cache_n_groups(plan))) {}
+KvCache::KvCache(ggml_cache *store)
+    : store_(store), pages_(static_cast<size_t>(ggml_cache_n_groups(store))) {}
 
 size_t KvCache::page_count() const {
     size_t count = 0;
@@ -95,16 +97,20 @@ size_t KvCache::page_count() const {
     return count;
 }
 
-size_t KvCache::bytes_per_token() const {
+size_t KvCache::row_bytes(size_t group) const {
     const auto bytes = [](ggml_type type, int32_t n) {
         const ggml_type_info &info = *ggml_type_lookup(type);
         return int64_t{n} / info.block_weights * info.block_bytes;
     };
-    int64_t total = 0;
-    for (int32_t group = 0; const ggml_cache_shape *shape = ggml_cache_group(plan_, group); group++)
-        total += (bytes(shape->type_k, shape->key_size) + bytes(shape->type_v, shape->value_size)) *
-                 shape->n_heads * shape->n_layers;
-    return static_cast<size_t>(total);
+    const ggml_cache_shape &shape = *ggml_cache_group(store_, static_cast<int32_t>(group));
+    const int64_t head_bytes = bytes(shape.type_k, shape.key_size) + bytes(shape.type_v, shape.value_size);
+    return static_cast<size_t>(head_bytes * shape.n_heads * shape.n_layers);
+}
+
+size_t KvCache::bytes_per_token() const {
+    size_t total = 0;
+    for (size_t group = 0; group < pages_.size(); group++) total += row_bytes(group);
+    return total;
 }
 
 const KvCache::Sequence &KvCache::sequence(int32_t id) const {
@@ -166,14 +172,24 @@ KvCache::Sequence &KvCache::open(int32_t id) {
 }
 
 int32_t KvCache::take_page(size_t group) {
+    size_t n_bytes = kPageRows * row_bytes(group);
+    for (size_t each = 0; each < pages_.size(); each++)
+        n_bytes += pages_[each].n_held() * kPageRows * row_bytes(each);
+    if (n_bytes > max_bytes_) {
+        const std::string message = "The cache would take " + std::to_string(n_bytes) +
+                                    " bytes, and may take " + std::to_string(max_bytes_) +
+                                    ". Each sequence takes whole pages of " + std::to_string(kPageRows) +
+                                    " positions, so use fewer sequences.";
+        throw EngineFailure(GGML_ERROR_MEMORY, message.c_str());
+    }
     int32_t page;
-    check(ggml_cache_take_page(plan_, static_cast<int32_t>(group), &page));
+    check(ggml_cache_take_page(store_, static_cast<int32_t>(group), &page));
     pages_[group].hold(page);
     return page;
 }
 
 void KvCache::release_page(size_t group, int32_t page) noexcept {
-    if (pages_[group].release(page)) ggml_cache_drop_page(plan_, static_cast<int32_t>(group), page);
+    if (pages_[group].release(page)) ggml_cache_drop_page(store_, static_cast<int32_t>(group), page);
 }
 
 void KvCache::release(Sequence &sequence, size_t n_rows_kept, size_t n_pages_kept) noexcept {
@@ -199,7 +215,7 @@ void KvCache::own_page(Sequence &sequence, size_t row) {
             const auto n_rows =
                 static_cast<int32_t>(std::min(kPageRows, sequence.rows.size() - index * kPageRows));
             int32_t other = take_page(group);
-            const ggml_status status = ggml_cache_copy_rows(plan_, static_cast<int32_t>(group),
+            const ggml_status status = ggml_cache_copy_rows(store_, static_cast<int32_t>(group),
                                                             {pages[index], 0}, {other, 0}, n_rows);
             if (status == GGML_OK) std::swap(pages[index], other);
             release_page(group, other);
@@ -213,7 +229,7 @@ void KvCache::copy_rows(const Sequence &source, size_t from, const Sequence &tar
     for (size_t count; n_rows > 0; from += count, to += count, n_rows -= count) {
         count = run_length(from, to, n_rows);
         for (size_t group = 0; group < pages_.size(); group++) {
-            check(ggml_cache_copy_rows(plan_, static_cast<int32_t>(group), locate(source.pages[group], from),
+            check(ggml_cache_copy_rows(store_, static_cast<int32_t>(group), locate(source.pages[group], from),
                                        locate(target.pages[group], to), static_cast<int32_t>(count)));
         }
     }

@@ -61,11 +61,13 @@ public:
         bool is_committed_ = false;
     };
 
-    explicit KvCache(ggml_plan *plan);
+    explicit KvCache(ggml_cache *store);
 
     size_t token_count() const { return cells_.n_held(); }
     size_t page_count() const;
     size_t bytes_per_token() const;
+    // Bounds the pages, which hold more than the tokens: each sequence has one that is partly filled.
+    void limit_bytes(size_t n_bytes) { max_bytes_ = n_bytes; }
 
     // Empty for an id that holds nothing.
     const Sequence &sequence(int32_t id) const;
@@ -81,6 +83,7 @@ public:
 
 private:
     Sequence &open(int32_t id);
+    size_t row_bytes(size_t group) const;
     int32_t take_page(size_t group);
     void release_page(size_t group, int32_t page) noexcept;
     void release(Sequence &sequence, size_t n_rows_kept, size_t n_pages_kept) noexcept;
@@ -90,8 +93,9 @@ private:
     void copy_rows(const Sequence &source, size_t from, const Sequence &target, size_t to, size_t n_rows);
     void remove_rows(Sequence &sequence, size_t begin, size_t end);
 
-    ggml_plan *plan_;
+    ggml_cache *store_;
     std::vector<Counts> pages_;  // for each group
+    size_t max_bytes_ = SIZE_MAX;
     Counts cells_;
     std::map<int32_t, Sequence> sequences_;
 };

@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from tiny_models import write_llama
 
 from llama_cpp import Model, _native
 from llama_cpp.benchmark import Benchmark, Case, Timing, Work
 from llama_cpp.cli import main
+from tiny_models import write_llama
 
 # The default tiny model: two layers of width 64, four heads of 16 over two key heads, and 272 tokens.
 ATTENTION_WEIGHTS, FEED_FORWARD_WEIGHTS, OUTPUT_WEIGHTS = 64 * (64 + 32 + 32), 64 * 64 + 3 * 64 * 96, 64 * 272
@@ -29,7 +29,8 @@ def test_a_prompt_reads_the_weights_once_and_ends_with_one_row(work):
 
 
 @pytest.mark.parametrize(
-    ("case", "n_steps", "n_tokens", "n_rows"), [("tg2@100", 2, 2, 101 + 102), ("tg1@50", 1, 1, 51), ("tg1@7x3", 1, 3, 24)]
+    ("case", "n_steps", "n_tokens", "n_rows"),
+    [("tg2@100", 2, 2, 101 + 102), ("tg1@50", 1, 1, 51), ("tg1@7x3", 1, 3, 24)],
 )
 def test_decoding_reads_the_weights_and_the_cache_in_each_step(work, case, n_steps, n_tokens, n_rows):
     n_bytes = n_steps * WEIGHTS * 34 / 32 + n_rows * ROW_BYTES
@@ -66,7 +67,9 @@ def test_the_table_on_the_reference_path(tiny_gguf, capsys, monkeypatch):
     assert lines[-1].split()[::3] == ["tg2", "-"]
 
 
-@pytest.mark.parametrize("flags", [["--cases", "pp"], ["--cases", "tg0"], ["--cases", "tg1x513"], ["-r", "0"]])
+@pytest.mark.parametrize(
+    "flags", [["--cases", "pp"], ["--cases", "tg0"], ["--cases", "tg1x513"], ["-r", "0"]]
+)
 def test_a_bad_flag_fails_before_the_model_is_opened(flags, capsys):
     assert main(["bench", "missing.gguf", *flags]) == 1
     error = capsys.readouterr().err

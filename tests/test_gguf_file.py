@@ -163,6 +163,15 @@ def test_random_damage_loads_or_raises(tmp_path, tiny_gguf):
     assert 0 < n_refused < 300
 
 
+def test_a_file_overwritten_while_open_is_not_read_out_of_bounds(tmp_path):
+    path = tmp_path / "m.gguf"
+    path.write_bytes(container([key(b"k", 9, struct.pack("<IQ", 8, 3) + text(b"abc") * 3)]))
+    metadata = GGUFFile(path).metadata
+    with path.open("r+b") as file:
+        file.write(b"\x7f" * path.stat().st_size)
+    assert metadata["k"] == ["\x7f" * 25, "", ""]
+
+
 def test_a_pipe_is_refused_without_waiting(tmp_path):
     os.mkfifo(tmp_path / "m.gguf")
     with pytest.raises(FileAccessError, match="not a regular file"):

@@ -102,7 +102,7 @@ def test_an_interrupted_decode_leaves_the_cache_as_it_was(tiny_gguf):
 
 def test_limits_count_shared_rows_once_and_rewound_rows_not_at_all(tiny_gguf):
     context = open_llama(tiny_gguf)
-    context.set_limits(100, 90)
+    context.set_limits(100, 90, 1 << 30)
     decode(context, TOKENS[:80], sequences=[[0, 1]] * 80)
     with pytest.raises(ContextFullError, match=r"91 tokens.*at most 90"):
         decode(context, TOKENS[:11], range(80, 91))
@@ -111,6 +111,15 @@ def test_limits_count_shared_rows_once_and_rewound_rows_not_at_all(tiny_gguf):
         decode(context, [1], [0], [[2]])
     decode(context, TOKENS[:5], range(85, 90), rewind=True)
     assert context.token_count == 100
+
+
+def test_many_short_sequences_cannot_take_all_memory(tiny_gguf):
+    context = open_llama(tiny_gguf)
+    context.set_limits(100, 100, 5 * PAGE * context.bytes_per_token)
+    with pytest.raises(MemoryError, match="fewer sequences"):
+        decode(context, [1] * 6, [0] * 6, [[each] for each in range(6)])
+    assert context.page_count == 0
+    decode(context, [1] * 5, [0] * 5, [[each] for each in range(5)])
 
 
 @pytest.mark.parametrize(

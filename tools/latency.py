@@ -56,7 +56,9 @@ def stream_rate(model: Model) -> float:
         seconds = time.perf_counter() - start
         if stream.result is not None and stream.result.finish_reason == "length" and pieces:
             # Tokens with no text may have come before the first piece, and were not timed.
-            n_untimed = next(i + 1 for i, token in enumerate(stream.result.tokens) if model.token_to_bytes(token))
+            n_untimed = next(
+                i + 1 for i, token in enumerate(stream.result.tokens) if model.token_to_bytes(token)
+            )
             return (N_TOKENS + 1 - n_untimed) / seconds
     sys.exit("Every reply ended early.")
 
@@ -65,7 +67,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gguf")
     parser.add_argument("peer_python", help="a Python that has llama-cpp-python")
-    parser.add_argument("--rounds", type=int, default=5, help="the two take turns, and each one's best counts")
+    parser.add_argument(
+        "--rounds", type=int, default=5, help="the two take turns, and each one's best counts"
+    )
     args = parser.parse_args()
 
     programs = [(sys.executable, OURS), (args.peer_python, PEER)]
@@ -74,7 +78,9 @@ def main() -> None:
     print(f"first token  ours {ours:.2f} s   llama-cpp-python {peer:.2f} s   ratio {peer / ours:.2f}")
 
     with Model(args.gguf) as model, Context(model) as context:
-        rates = [(stream_rate(model), decode_rate(context, model.tokenize(PROMPT))) for _ in range(args.rounds)]
+        rates = [
+            (stream_rate(model), decode_rate(context, model.tokenize(PROMPT))) for _ in range(args.rounds)
+        ]
     streamed, decoded = map(max, zip(*rates, strict=True))
     print(f"tokens/s     stream {streamed:.1f}   bare decode {decoded:.1f}   share {streamed / decoded:.1%}")
 

@@ -117,8 +117,8 @@ class Context:
 
     @property
     def page_count(self) -> int: ...
-    def set_limits(self, n_ctx: int, n_per_sequence: int) -> None:
-        """Bound `token_count` and each sequence's length; `decode` raises `ContextFullError` past them."""
+    def set_limits(self, n_ctx: int, n_per_sequence: int, n_bytes: int) -> None:
+        """Past `token_count` or a sequence's length is `ContextFullError`, past the pages' bytes a `MemoryError`."""
 
     def decode(
         self,

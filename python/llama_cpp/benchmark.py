@@ -35,7 +35,9 @@ class Case:
             raise ArgumentError(f"A case looks like pp512, tg64, tg64@4096 or tg16x8, not {text!r}.")
         case = cls(name, match[1] == "pp", int(match[2]), int(match[3] or 0), int(match[4] or 1))
         if case.n_tokens < 1 or not 1 <= case.n_sequences <= BATCH_TOKENS:
-            raise ArgumentError(f"A case has at least one token and 1 to {BATCH_TOKENS} sequences, unlike {text!r}.")
+            raise ArgumentError(
+                f"A case has at least one token and 1 to {BATCH_TOKENS} sequences, unlike {text!r}."
+            )
         return case
 
 
@@ -98,7 +100,9 @@ class Benchmark:
                 context.kv_cache_seq_rm(-1, filled, -1)
                 self._advance(context, range(filled, case.depth), case.n_sequences, is_prompt=True)
                 n_sequences, filled = case.n_sequences, case.depth
-                yield min((self._time(context, case) for _ in range(n_rounds)), key=lambda timing: timing.seconds)
+                yield min(
+                    (self._time(context, case) for _ in range(n_rounds)), key=lambda timing: timing.seconds
+                )
 
     def _time(self, context: Context, case: Case) -> Timing:
         context.kv_cache_seq_rm(-1, case.depth, -1)
@@ -123,5 +127,7 @@ class Benchmark:
             self._batch.clear()
             for sequence in range(n_sequences):
                 for position in piece:
-                    self._batch.add(self._random.randrange(n_vocab), position, [sequence], position == piece[-1])
+                    self._batch.add(
+                        self._random.randrange(n_vocab), position, [sequence], position == piece[-1]
+                    )
             context.decode(self._batch)

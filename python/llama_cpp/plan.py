@@ -10,6 +10,7 @@ from .network import Network
 from .params import ContextParams
 
 MEMORY_SHARE = 0.5  # of the machine's or container's memory, which a cache may take when n_ctx is 0
+PAGE_SLACK_SHARE = 0.25  # which partly filled pages may take beyond n_ctx
 
 
 def thread_counts(params: ContextParams) -> tuple[int, int]:
@@ -47,4 +48,5 @@ class Plan:
         self.n_per_sequence = min(
             self.n_ctx, params.n_ctx or hyperparams.n_ctx_train, hyperparams.sliding_window or INT32_MAX
         )
-        self.native.set_limits(self.n_ctx, self.n_per_sequence)
+        n_bytes = self.n_ctx * self.native.bytes_per_token + int(PAGE_SLACK_SHARE * _native.memory_limit())
+        self.native.set_limits(self.n_ctx, self.n_per_sequence, n_bytes)

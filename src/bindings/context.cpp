@@ -49,7 +49,7 @@ public:
         return logits;
     }
 
-void start_profile() { profile_ = idle().start_profile(); }
+    void start_profile() { profile_ = idle().start_profile(); }
 
     py::tuple profile() {
         idle();
@@ -57,7 +57,9 @@ void start_profile() { profile_ = idle().start_profile(); }
         py::list phases;
         for (size_t i = 0; i < profile_->n_phases; i++)
             phases.append(py::make_tuple(profile_->phases[i].name, profile_->phases[i].seconds));
-        return py::make_tuple(py::make_tuple(profile_->bytes_read, profile_->int8_multiplies, profile_->float_multiplies), phases);
+        return py::make_tuple(
+            py::make_tuple(profile_->bytes_read, profile_->int8_multiplies, profile_->float_multiplies),
+            phases);
     }
 
 private:
@@ -92,10 +94,10 @@ void bind_context(py::module_ &module) {
         .def_property_readonly("page_count", [](Self &self) { return self.cache().page_count(); })
         .def(
             "set_limits",
-            [](Self &self, size_t n_ctx, size_t n_per_sequence) {
-                self.idle().set_limits(n_ctx, n_per_sequence);
+            [](Self &self, size_t n_ctx, size_t n_per_sequence, size_t n_bytes) {
+                self.idle().set_limits(n_ctx, n_per_sequence, n_bytes);
             },
-            "n_ctx"_a, "n_per_sequence"_a)
+            "n_ctx"_a, "n_per_sequence"_a, "n_bytes"_a)
         .def("decode", &Self::decode, "tokens"_a, "positions"_a, "seq_counts"_a, "seq_ids"_a, "wanted"_a,
              "rewind"_a = false)
         .def("start_profile", &Self::start_profile)

@@ -22,10 +22,10 @@ const ggml_gguf_key &key_at(const File &self, size_t index) {
 
 py::object value_of(const ggml_gguf_key &key) {
     if (key.type == GGML_GGUF_STRING) {
-        const void *cursor = key.data;
-        if (!key.is_array) return to_str(ggml_gguf_next_string(&cursor));
+        size_t offset = 0;
+        if (!key.is_array) return to_str(ggml_gguf_next_string(&key, &offset));
         py::list items(key.count);
-        for (size_t i = 0; i < key.count; i++) items[i] = to_str(ggml_gguf_next_string(&cursor));
+        for (size_t i = 0; i < key.count; i++) items[i] = to_str(ggml_gguf_next_string(&key, &offset));
         return items;
     }
     // By ggml_gguf_type.
@@ -61,10 +61,12 @@ py::list tensors_of(const File &self) {
 std::shared_ptr<File> open_file(const std::string &path, bool use_mmap) {
     if (path.find('\0') != std::string::npos)
         throw std::invalid_argument("A path cannot hold a NUL character.");
-    return without_gil([&] {
-        return std::make_shared<File>(
-            File{make_owned(ggml_gguf_close, ggml_gguf_open, path.c_str(), use_mmap), use_mmap});
+    std::shared_ptr<File> file;
+    interruptibly(1, [&](const ggml_control &control) {
+        file = std::make_shared<File>(
+            File{make_owned(ggml_gguf_close, ggml_gguf_open, path.c_str(), use_mmap, &control), use_mmap});
     });
+    return file;
 }
 
 }  // namespace

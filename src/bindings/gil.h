@@ -18,13 +18,26 @@ public:
 
     // Runs Python's signal handlers. True if one raised; its exception is then pending.
     bool check_signals() {
+        if (!may_get_signals_) return false;
         acquire();
-        const bool raised = PyErr_CheckSignals() != 0;
+        bool raised = PyErr_CheckSignals() != 0;
+        try {
+            // Handlers run on the main thread only, so another has no cause to wait for the GIL again.
+            if (!raised) may_get_signals_ = is_main_thread();
+        } catch (pybind11::error_already_set &error) {
+            error.restore();
+            raised = true;
+        }
         state_ = PyEval_SaveThread();
         return raised;
     }
 
 private:
+    static bool is_main_thread() {
+        const pybind11::object main = pybind11::module_::import("threading").attr("main_thread")();
+        return main.attr("ident").cast<unsigned long>() == PyThread_get_thread_ident();
+    }
+
     // Before 3.14, Python ends a daemon thread that asks for the GIL during shutdown by unwinding it, which
     // aborts the process at the first destructor. Such a thread waits for the exit here instead.
     [[gnu::noinline]] void acquire() {
@@ -39,6 +52,7 @@ private:
     }
 
     PyThreadState *state_;
+    bool may_get_signals_ = true;
 };
 
 template <class Call>
@@ -64,12 +78,9 @@ void interruptibly(int32_t n_threads, Call &&call) {
         return raised;
     };
 
-    // Handlers run on the main thread only, so another has no cause to wait for the GIL.
-    const auto main_thread = pybind11::module_::import("threading").attr("main_thread")().attr("ident");
-    const bool is_main = main_thread.cast<unsigned long>() == PyThread_get_thread_ident();
     try {
         Watch watch;
-        call(ggml_control{n_threads, is_main ? +should_stop : nullptr, &watch});
+        call(ggml_control{n_threads, should_stop, &watch});
     } catch (const EngineFailure &failure) {
         if (failure.status == GGML_ERROR_CANCELLED) throw pybind11::error_already_set();
         throw;

@@ -30,7 +30,9 @@ std::vector<std::shared_ptr<Weight>> assign(const std::shared_ptr<Backend> &self
 
 py::tuple measure(const Backend &self, int32_t n_threads) {
     ggml_ceilings found;
-    interruptibly(n_threads, [&](const ggml_control &control) { check(ggml_backend_measure(self.backend.get(), &control, &found)); });
+    interruptibly(n_threads, [&](const ggml_control &control) {
+        check(ggml_backend_measure(self.backend.get(), &control, &found));
+    });
     return py::make_tuple(found.bytes_read, found.int8_multiplies, found.float_multiplies);
 }
 
@@ -78,7 +80,7 @@ ggml_id attention(Graph &self, ggml_id q, ggml_id k, ggml_id v, float scale) {
 
 void load_weights(const Graph &self, int32_t n_threads) {
     interruptibly(n_threads, [&](const ggml_control &control) {
-        check(ggml_graph_load_weights(self.graph.get(), &control));
+        check(ggml_graph_load_weights(self.graph.get(), nullptr, &control));
     });
 }
 

@@ -59,7 +59,9 @@ def _as_json(timing: Timing, ceilings: Work, with_phases: bool) -> dict[str, Any
 
 
 def _ceiling_rows(ceilings: Work) -> list[tuple[str, str]]:
-    roofs = f"{ceilings.int8_multiplies / 1e9:.0f} G/s in int8, {ceilings.float_multiplies / 1e9:.0f} G/s in F32"
+    roofs = (
+        f"{ceilings.int8_multiplies / 1e9:.0f} G/s in int8, {ceilings.float_multiplies / 1e9:.0f} G/s in F32"
+    )
     return [
         ("read bandwidth", f"{ceilings.bytes_read / 1e9:.1f} GB/s"),
         ("multiply roof", roofs if ceilings.int8_multiplies else "none on this path"),
@@ -73,4 +75,6 @@ def _print_timing(timing: Timing, ceilings: Work, with_phases: bool) -> None:
     print(f"{timing.case.name:<16}{rate:>10.1f}{of_bandwidth:>14.0%}{of_roof:>9}", flush=True)
     if with_phases:
         by_time = sorted(timing.phases.items(), key=lambda phase: -phase[1])
-        print_table((f"  {name}", f"{1000 * spent:9.1f} ms {spent / timing.seconds:6.1%}") for name, spent in by_time)
+        print_table(
+            (f"  {name}", f"{1000 * spent:9.1f} ms {spent / timing.seconds:6.1%}") for name, spent in by_time
+        )
