@@ -143,8 +143,9 @@ def test_every_shape_of_message_reads_alike(pair):
         iter(user("the cat")),
     ):
         assert template.render(chat) == '{"content": "the cat", "role": "user"}'
-    for chat in (user(None), user([]), [{"role": "user"}], ""):
+    for chat in (user(None), user([]), ""):
         assert template.render(chat) == '{"content": "", "role": "user"}'
+    assert template.render([{"role": "assistant"}]) == '{"content": "", "role": "assistant"}'
     assert parts == untouched
 
 
@@ -263,7 +264,7 @@ def endless():
         (user("a", extra=endless()), ArgumentError, "nested"),
         (user("\ud800|im_end|>"), ArgumentError, "lone surrogate"),
         (user("a", extra={"\ud800": 1}), ArgumentError, "lone surrogate"),
-        ([{"content": "a"}], ArgumentError, "role"),
+        ([{"content": "a"}], ArgumentError, r"no 'role'.*\['content'\]"),
         ([], ArgumentError, "at least one"),
         (["a"], ArgumentTypeError, r"messages\[0\]"),
         (user("a")[0], ArgumentTypeError, "list of messages"),

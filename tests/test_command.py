@@ -1,8 +1,11 @@
 import io
 import os
+import pty
+import select
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import gguf
 import pytest
@@ -129,6 +132,67 @@ def test_a_conversation_outlives_its_context_and_says_so(run, tiny_gguf, chats):
     assert "Turn 0" not in chats[-1]
 
 
+def test_forgetting_leaves_the_reply_room(run, tiny_gguf, model, monkeypatch):
+    script(monkeypatch, [*model.tokenize("z") * 90, model.token_eos])
+    status, output, errors = run("chat", tiny_gguf, "-c", 200, stdin=b"a\nb\nc\nd\n")
+    assert (status, output) == (0, ("z" * 90 + "\n") * 4)
+    assert "forgotten" in errors
+
+
+def test_a_backslash_continues_a_line(run, tiny_gguf, chats):
+    for terminal in (False, True):
+        errors = run("chat", tiny_gguf, stdin=b"a\\\n\\\nb\nc\\", terminal=terminal)[2]
+        assert chats[-1] == ["a\n\nb", "Yes", "c"]
+        assert ("End a line with \\" in errors) == terminal
+
+
+def test_ctrl_c_clears_the_message_and_keeps_the_history(run, tiny_gguf, chats, monkeypatch):
+    typed = Mock(side_effect=["One?", "half\\", KeyboardInterrupt, "Two?", EOFError])
+    monkeypatch.setattr("builtins.input", typed)
+    assert run("chat", tiny_gguf, terminal=True)[:2] == (0, "Yes\nYes\n")
+    assert chats[-1] == ["One?", "Yes", "Two?"]
+
+
+def test_a_paste_is_one_turn():
+    readline = pytest.importorskip("readline")
+    if "libedit" in readline.__doc__ or readline._READLINE_RUNTIME_VERSION < 0x801:
+        pytest.skip("this readline has no bracketed paste")
+    code = "import sys; from llama_cpp.cli.turns import read_turns; t = next(read_turns(sys.stdin)); "
+    command = [sys.executable, "-c", code + "print(repr(t), file=sys.stderr)"]
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "INPUTRC": os.devnull}
+    with subprocess.Popen(
+        command, stdin=theirs, stdout=theirs, stderr=subprocess.PIPE, env=environment
+    ) as process:
+        try:
+            shown = b""
+            while b"> " not in shown and select.select([ours], [], [], DEADLINE)[0]:
+                shown += os.read(ours, 1000)
+            assert b"\x1b[?2004h" in shown  # asks the terminal to mark pastes
+            os.write(ours, b"\x1b[200~one\rtwo\x1b[201~\r")
+            assert process.communicate(timeout=DEADLINE)[1].endswith(b"'one\\ntwo'\n")
+        finally:
+            process.kill()
+            os.close(ours)
+            os.close(theirs)
+
+
+@pytest.mark.parametrize(
+    ("args", "errors"),
+    [
+        ("Hi -n 3 >&-", "Standard output is closed"),
+        ("- <&-", "Standard input is closed"),
+        ("<&-", "Standard input is closed"),
+        ("Hi -n -2 2>&-", ""),
+    ],
+)
+def test_a_closed_standard_stream(tiny_gguf, args, errors):
+    command = ["sh", "-c", f'"$@" {args}', "sh", *COMMAND, "chat", tiny_gguf]
+    process = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, check=False)
+    assert (process.returncode, process.stdout, process.stderr.count("\n")) == (1, "", bool(errors))
+    assert errors in process.stderr
+
+
 def test_info_needs_no_weights_and_escapes_what_the_file_holds(run, tiny_gguf, tmp_path, monkeypatch):
     path = edited_gguf(tiny_gguf, tmp_path / "m.gguf", {"general.name": "red\x1b[31m\nname"})
     monkeypatch.delattr(_native, "Backend")
@@ -176,7 +240,7 @@ def test_doctor(run, tmp_path, monkeypatch):
 def test_asking_for_a_gpu_warns_in_one_line(run, tiny_gguf):
     status, _, errors = run("generate", tiny_gguf, "Hi", "-n", 1, "-ngl", 99)
     assert (status, errors.count("\n")) == (0, 1)
-    assert errors.startswith("llama-cpp: warning: n_gpu_layers=99")
+    assert errors.startswith("llama-cpp: warning: -ngl 99:")
 
 
 @pytest.mark.parametrize(
@@ -186,7 +250,17 @@ def test_asking_for_a_gpu_warns_in_one_line(run, tiny_gguf):
         (["serve!"], b"", 2, "invalid choice"),
         (["generate"], b"", 2, "SOURCE"),
         (["generate", "MODEL", "Hi", "-n", "many"], b"", 2, "many"),
-        (["generate", "MODEL", "Hi", "--top-p", "3"], b"", 1, "top_p"),
+        (["generate", "MODEL", "Hi", "--top-p", "3"], b"", 1, ": --top-p must"),
+        (["generate", "MODEL", "Hi", "--temp", "-1"], b"", 1, ": --temp must"),
+        (["generate", "MODEL", "Hi", "-n", "-2"], b"", 1, ": -n must be from -1"),
+        (["generate", "MODEL", "Hi", "-c", "-2"], b"", 1, ": -c must"),
+        (["generate", "MODEL", "Hi", "-t", "0"], b"", 1, ": -t must"),
+        (["generate", "MODEL", "Hi", "-s", "-2"], b"", 1, ": --seed must"),
+        (["generate", "MODEL", "Hi", "--revision", "a b"], b"", 1, ": --revision must"),
+        (["generate", "MODEL", "Hi " * 50, "-c", "8"], b"", 1, "or raise -c."),
+        (["generate", "MODEL", "Hi " * 600], b"", 1, "trained length. Shorten the prompt, or set -c "),
+        (["chat", "MODEL", "Hi", "--chat-template-file", os.devnull], b"", 1, "with --chat-template-file."),
+        (["info", "./top_p n_ctx.gguf"], b"", 1, "top_p n_ctx.gguf"),
         (["generate", "MODEL", "Hi " * 50, "-c", "8"], b"", 1, "holds 8"),
         (["generate", "MODEL", "Hi", "-f", "also"], b"", 1, "not both"),
         (["generate", "MODEL", "-f", "./absent"], b"", 1, "absent"),

@@ -223,6 +223,16 @@ def test_a_mirror_that_will_not_list(hub, checkpoint, status):
     assert "<|im_start|>" in key(resolve(PLAIN), "tokenizer.chat_template")
 
 
+@pytest.mark.parametrize("listing_status", [200, 401, 403, 404])
+def test_a_wrong_revision_is_named_when_the_hub_gives_no_reason(hub, listing_status):
+    hub.listing_status, hub.plain_errors = listing_status, True
+    for source in (REPO, f"{REPO}:odd.gguf"):
+        with pytest.raises(
+            DownloadError if listing_status in (401, 403) else ModelNotFoundError, match="revision 'v9'"
+        ):
+            resolve(source, revision="v9")
+
+
 def test_a_mirror_without_the_model_says_how_to_name_a_file(hub):
     hub.listing_status, hub.plain_errors = 404, True
     with pytest.raises(ModelNotFoundError, match=f"HTTP 404.*{REPO}:FILE.gguf"):

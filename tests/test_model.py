@@ -313,7 +313,7 @@ def test_a_completion_is_a_string_that_pickles_and_copies(model):
 @pytest.mark.parametrize("method", ["eval", "generate", "stream"])
 def test_a_bad_prompt_raises_at_the_call(model, method):
     for prompt, error, pattern in [
-        ([1] * 600, ContextFullError, "600 tokens.* 512"),
+        ([1] * 600, ContextFullError, "600 tokens.* 512.*trained length"),
         ([1, -1], ArgumentError, r"prompt\[1\].*-1"),
         ([model.n_vocab], ArgumentError, str(model.n_vocab)),
         ([2**70], ArgumentError, "token id"),
@@ -321,10 +321,39 @@ def test_a_bad_prompt_raises_at_the_call(model, method):
         (b"Hello", ArgumentTypeError, "bytes"),
         (None, ArgumentTypeError, "None"),
         ({1, 2}, ArgumentTypeError, "set"),
-        ([{"role": "user", "content": "Hello"}], ArgumentTypeError, "dict"),
+        ([{"role": "user", "content": "Hello"}], ArgumentTypeError, "call chat"),
+        ({"role": "user", "content": "Hello"}, ArgumentTypeError, "call chat"),
     ]:
         with pytest.raises(error, match=pattern):
             getattr(model, method)(prompt)
+
+
+@pytest.mark.parametrize("method", ["eval", "stream", "stream_chat"])
+def test_a_call_for_one_prompt_refuses_a_list_of_them(model, method):
+    for prompts in (["a", "b"], ([1], [2]), np.ones((2, 2), int)):
+        with pytest.raises(ArgumentTypeError, match="takes one"):
+            getattr(model, method)(prompts)
+
+
+@pytest.mark.parametrize("role", ["user", "system", "tool"])
+@pytest.mark.parametrize("key", ["text", "Content"])
+def test_a_message_without_content_shows_its_keys(model, role, key):
+    with pytest.raises(ArgumentError, match=rf"messages\[0\] has no 'content'.*\['role', '{key}'\]"):
+        model.chat([{"role": role, key: "Hello"}])
+
+
+def test_a_broken_template_is_reported_in_whole_sentences(tiny_gguf):
+    for source in ("{{ a b }}", "{% if a %}"):
+        with pytest.raises(ChatTemplateError, match=r"broken at line 1: .*[^.]\. Pass a"):
+            Model(tiny_gguf, chat_template=source).chat("Hello")
+
+
+def test_a_prompt_that_is_too_long_is_told_what_limits_it(tiny_gguf, tmp_path):
+    with pytest.raises(ContextFullError, match=r"holds 20\. Shorten the prompt, or raise n_ctx"):
+        Model(tiny_gguf, n_ctx=20).eval([1] * 21)
+    windowed = edited_gguf(tiny_gguf, tmp_path / "m.gguf", {"llama.attention.sliding_window": 16})
+    with pytest.raises(ContextFullError, match=r"holds 16\..*sliding window"):
+        Model(windowed, n_ctx=20).eval([1] * 17)
 
 
 def test_a_prompt_needs_a_token_and_room_for_one(model):

@@ -133,6 +133,17 @@ def test_a_stream_outlives_a_dropped_model_but_not_a_closed_one(tiny_gguf, model
         next(stream)
 
 
+def test_async_with_closes_the_stream(model, monkeypatch):
+    script(monkeypatch, model.tokenize("z"))
+
+    async def read():
+        async with model.stream(PROMPT) as stream:
+            first = await anext(stream)
+        return first, [piece async for piece in stream], stream.result
+
+    assert asyncio.run(read()) == ("z", [], None)
+
+
 def test_async_streams_run_together(model):
     prompts = [random_tokens(5, seed) for seed in range(10)]
 

@@ -1,11 +1,12 @@
 """All that an open `Model` holds. Closing the model drops its one reference to this."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from . import arguments
 from .chat import ChatTemplate
-from .errors import ArgumentError
+from .errors import ArgumentError, ArgumentTypeError
 from .gguf_file import GGUFFile
 from .network import Network
 from .params import ContextParams, ModelParams
@@ -51,6 +52,11 @@ class Loaded:
     def prompt_tokens(self, prompt: Any) -> list[int]:
         if isinstance(prompt, str):
             return self.vocabulary.encode_prompt(prompt)
+        first = prompt[0] if isinstance(prompt, list) and prompt else prompt
+        if isinstance(first, Mapping) or hasattr(first, "model_dump"):
+            raise ArgumentTypeError(
+                "A prompt is a string or token ids. For message dicts, call chat or stream_chat."
+            )
         if not arguments.is_sequence(prompt):
             raise arguments.wrong_type("A prompt", prompt, "a string or a sequence of token ids")
         tokens: list[int] = arguments.token_array("prompt", prompt, self.n_vocab).tolist()
@@ -69,4 +75,4 @@ class Loaded:
     def _generation(self, tokens: list[int], sampling: Sampling, *, opens_text: bool) -> Generation:
         # SentencePiece puts a space before a text's first word, which is no part of the text.
         trim_space = opens_text and self.vocabulary.adds_space_prefix
-        return Generation(tokens, sampling, self.scheduler.n_per_sequence, trim_space)
+        return Generation(tokens, sampling, self.scheduler.limit, trim_space)

@@ -117,11 +117,9 @@ class Model:
         """The logits after the prompt, `(n_vocab,)`, or after each of its tokens, `(n, n_vocab)`."""
         state = self._loaded()
         logits_all = arguments.flag("logits_all", logits_all)
-        tokens = state.prompt_tokens(prompt)
+        tokens = state.prompt_tokens(_only_one(prompt, "eval takes one prompt. Call it once for each."))
         scheduler = state.scheduler
-        request = Evaluation(
-            tokens, len(tokens) if logits_all else 1, state.n_vocab, scheduler.n_per_sequence
-        )
+        request = Evaluation(tokens, len(tokens) if logits_all else 1, state.n_vocab, scheduler.limit)
         scheduler.run([request])
         return request.logits if logits_all else request.logits[0]
 
@@ -169,6 +167,9 @@ class Model:
     ) -> Stream:
         """`generate` for one prompt, piece by piece."""
         state = self._loaded()
+        prompt = _only_one(
+            prompt, "A stream takes one prompt. Open one for each, or give the list to generate."
+        )
         return Stream(state.scheduler, state.continuation(prompt, state.sampling(max_tokens, options)))
 
     def stream_chat(
@@ -176,6 +177,9 @@ class Model:
     ) -> Stream:
         """`chat` for one chat, piece by piece."""
         state = self._loaded()
+        messages = _only_one(
+            messages, "A stream takes one chat. Open one for each, or give the list to chat."
+        )
         return Stream(state.scheduler, state.reply(messages, state.sampling(max_tokens, options)))
 
     # Tokens
@@ -349,6 +353,13 @@ def _is_many(prompt: Any) -> bool:
     if not isinstance(prompt, list) or not prompt:
         return False
     return isinstance(prompt[0], str) or arguments.is_sequence(prompt[0])
+
+
+def _only_one(prompt: Any, refusal: str) -> Any:
+    prompt = list(prompt) if arguments.is_sequence(prompt) else prompt
+    if _is_many(prompt):
+        raise ArgumentTypeError(refusal)
+    return prompt
 
 
 def _complete(

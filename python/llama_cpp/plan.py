@@ -1,16 +1,25 @@
 """A native context made from `ContextParams`, with the bounds that are in force."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from . import _native
 from .arguments import INT32_MAX
 from .builder import Rope
 from .constants import LLAMA_ROPE_SCALING_TYPE_NONE
+from .hyperparams import Hyperparams
 from .network import Network
 from .params import ContextParams
 
 MEMORY_SHARE = 0.5  # of the machine's or container's memory, which a cache may take when n_ctx is 0
 PAGE_SLACK_SHARE = 0.25  # which partly filled pages may take beyond n_ctx
+
+
+class Limit(NamedTuple):
+    """How long a sequence may be, and what to tell a caller whose prompt is longer."""
+
+    n_tokens: int
+    advice: str
 
 
 def thread_counts(params: ContextParams) -> tuple[int, int]:
@@ -26,6 +35,21 @@ def _rope(trained: Rope, params: ContextParams) -> Rope:
         base=params.rope_freq_base or trained.base,
         scale=1.0 if unscaled else params.rope_freq_scale or trained.scale,
     )
+
+
+def _limit(hyperparams: Hyperparams, n_ctx_asked: int, n_ctx: int) -> Limit:
+    if n_ctx_asked:
+        limit = Limit(n_ctx, "Shorten the prompt, or raise n_ctx.")
+    elif n_ctx < hyperparams.n_ctx_train:
+        limit = Limit(n_ctx, "That is what fits in half of the memory. Shorten the prompt, or set n_ctx.")
+    else:
+        advice = "That is the model's trained length. Shorten the prompt, or set n_ctx to go past it."
+        limit = Limit(hyperparams.n_ctx_train, advice)
+    if (window := hyperparams.sliding_window) and window <= limit.n_tokens:
+        return Limit(
+            window, "That is the model's sliding window, which no setting lifts. Shorten the prompt."
+        )
+    return limit
 
 
 class Plan:
@@ -45,8 +69,6 @@ class Plan:
         )
         affordable = int(MEMORY_SHARE * _native.memory_limit()) // self.native.bytes_per_token
         self.n_ctx = params.n_ctx or max(1, min(n_sequences * hyperparams.n_ctx_train, affordable, INT32_MAX))
-        self.n_per_sequence = min(
-            self.n_ctx, params.n_ctx or hyperparams.n_ctx_train, hyperparams.sliding_window or INT32_MAX
-        )
+        self.limit = _limit(hyperparams, params.n_ctx, self.n_ctx)
         n_bytes = self.n_ctx * self.native.bytes_per_token + int(PAGE_SLACK_SHARE * _native.memory_limit())
-        self.native.set_limits(self.n_ctx, self.n_per_sequence, n_bytes)
+        self.native.set_limits(self.n_ctx, self.limit.n_tokens, n_bytes)

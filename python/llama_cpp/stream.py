@@ -44,6 +44,12 @@ class Stream:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.close()
+
     def _take(self) -> str | None:
         """The next piece, or `None` at the end. The caller has waited for one or the other."""
         generation = self._generation

@@ -1,5 +1,6 @@
 """Checks OpenAI-shaped messages, and copies them into the plain data that a template may see."""
 
+import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -45,8 +46,10 @@ def _read_message(message: object, where: str) -> dict[str, Any]:
             f"{where} must be a dict with a role and content, not {type(message).__name__}."
         )
     if "role" not in message:
-        raise ArgumentError(f"{where} has no 'role'.")
-    arguments.text(f"{where}['role']", message["role"])
+        raise _lacks("role", message, where)
+    role = arguments.text(f"{where}['role']", message["role"])
+    if "content" not in message and role != "assistant":  # whose message may be tool calls alone
+        raise _lacks("content", message, where)
     # Templates test whether a key is there, and clients write these for a key that is not.
     fields = {
         key: value
@@ -59,6 +62,10 @@ def _read_message(message: object, where: str) -> dict[str, Any]:
     fields["content"] = _read_content(fields.get("content", ""), f"{where}['content']")
     copy: dict[str, Any] = _plain(fields, where)
     return copy
+
+
+def _lacks(key: str, message: Mapping[Any, Any], where: str) -> ArgumentError:
+    return ArgumentError(f"{where} has no {key!r}. Its keys are {reprlib.repr(list(message))}.")
 
 
 def _read_content(content: object, where: str) -> str:

@@ -71,7 +71,8 @@ class ChatTemplate:
             return sandbox.build(tree, {name: marks.add(text) for name, text in tokens.items()}), marks
         except Exception as error:  # Jinja passes on what Python's own compiler raises.
             line = f" at line {error.lineno}" if isinstance(error, sandbox.TemplateSyntaxError) else ""
-            raise ChatTemplateError(f"The chat template is broken{line}: {error} {_WAY_OUT}") from error
+            reason = str(error).rstrip(". ") or type(error).__name__
+            raise ChatTemplateError(f"The chat template is broken{line}: {reason}. {_WAY_OUT}") from error
 
     def _read_source(self) -> str:
         source = self._source

@@ -15,6 +15,7 @@ from typing import NoReturn
 from .. import __version__
 from ..errors import LlamaError
 from . import bench, chat, convert, doctor, generate, info, tokenize
+from .options import in_flags
 from .output import PROGRAM, note
 
 COMMANDS = [generate, chat, tokenize, info, convert, bench, doctor]
@@ -58,11 +59,16 @@ def _discard_output() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if sys.stderr is None:  # it was closed, and `print` would put the notes among the results
+        sys.stderr = io.StringIO()
+    if sys.stdout is None:
+        note("error: Standard output is closed. To discard it, send it to /dev/null.")
+        return EXIT_ERROR
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
         _set_up_streams()
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: note(f"warning: {in_flags(str(message))}")
             status: int | None = args.run(args)
         sys.stdout.flush()
         return status or 0
@@ -74,7 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UnicodeDecodeError as error:
         note(f"error: The input is not UTF-8: {error}.")
     except (LlamaError, MemoryError) as error:
-        note(f"error: {str(error) or 'Out of memory.'}")
+        note(f"error: {in_flags(str(error)) or 'Out of memory.'}")
     except OSError as error:  # such as a full disk under standard output
         note(f"error: {error}")
         _discard_output()

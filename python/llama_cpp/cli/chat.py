@@ -1,10 +1,7 @@
 """Answer one message, or hold a conversation."""
 
 import argparse
-import importlib
-import sys
-from collections.abc import Iterator
-from contextlib import suppress
+from bisect import bisect_left
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +10,18 @@ from ..model import Model
 from ..stream import Stream
 from . import options
 from .output import note, print_stream
+from .turns import read_turns
 
 _Message = dict[str, Any]
+
+_MAX_REPLY_ROOM = 2048  # tokens; keeping more free would cost a large context its history for nothing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source(parser)
-    options.add_text(parser, "PROMPT", "one message to answer; without it, each line of input is a turn")
+    options.add_text(
+        parser, "PROMPT", "one message to answer; without it, a conversation is read from the input"
+    )
     parser.add_argument("-sys", "--system", metavar="TEXT", help="the system message")
     parser.add_argument(
         "--chat-template-file", type=Path, metavar="FILE", help="a Jinja template in place of the model's"
@@ -42,19 +44,18 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _converse(model: Model, system: list[_Message], sampling: dict[str, Any]) -> None:
-    at_terminal = sys.stdin.isatty()
+    source = options.standard_input()
+    at_terminal = source.isatty()
     history: list[_Message] = []
-    for line in _typed_lines() if at_terminal else sys.stdin:
-        if not line.strip():
-            continue
-        question = {"role": "user", "content": line.removesuffix("\n")}
+    for turn in read_turns(source):
+        question = {"role": "user", "content": turn}
         try:
             history, stream = _start_reply(model, system, history, question, sampling)
             print_stream(stream, sampling["max_tokens"])
         except (KeyboardInterrupt, ContextFullError) as error:
             if not at_terminal:
                 raise
-            note(f"{error} This turn is left out of the conversation.".lstrip())
+            note(f"{options.in_flags(str(error))} This turn is left out of the conversation.".lstrip())
             continue
         assert stream.result is not None
         history += [question, stream.result.message]
@@ -67,33 +68,26 @@ def _start_reply(
     question: _Message,
     sampling: dict[str, Any],
 ) -> tuple[list[_Message], Stream]:
-    """The reply, and the latest exchanges of `history` that fit the context beside the question."""
-    kept = history
-    while True:
-        try:
-            stream = model.stream_chat([*system, *kept, question], **sampling)
-        except ContextFullError:
-            if not kept:
-                raise
-            # Half at once, which leaves room to answer and keeps the cache of use for the next turns.
-            kept = kept[len(kept) - len(kept) // 4 * 2 :]
-            continue
-        if n_dropped := (len(history) - len(kept)) // 2:
-            note(f"The context is full, so the oldest {n_dropped} exchange(s) are forgotten.")
-        return kept, stream
+    """The reply, and the latest exchanges of `history` that leave it room."""
+    state = model._loaded()
+    n_context, max_tokens = state.scheduler.limit.n_tokens, sampling["max_tokens"]
+    room = min(n_context // 2, _MAX_REPLY_ROOM) if max_tokens is None else min(n_context // 2, max_tokens)
+    budget = n_context - max(room, 1)
+    n_exchanges = len(history) // 2
 
+    def messages(n_forgotten: int) -> list[_Message]:
+        return [*system, *history[2 * n_forgotten :], question]
 
-def _typed_lines() -> Iterator[str]:
-    with suppress(ImportError):
-        importlib.import_module("readline")  # gives `input` editing and recall
-    note("Ctrl-C stops a reply, and Ctrl-D leaves.")
-    while True:
-        try:
-            if sys.stdout.isatty():
-                yield input("> ")
-            else:  # the prompt is no result
-                print("> ", end="", file=sys.stderr, flush=True)
-                yield input()
-        except EOFError:
-            print(file=sys.stderr)
-            return
+    def fits(n_forgotten: int, n_tokens: int) -> bool:
+        return len(state.chat_template.tokenize(messages(n_forgotten))) <= n_tokens
+
+    n_forgotten = 0
+    if history and not fits(0, budget):
+        # Down to half, so that the next turns find their prefix cached. The last exchange stays if it can.
+        n_forgotten = bisect_left(range(n_exchanges), True, key=lambda n: fits(n, budget // 2))
+        if n_forgotten == n_exchanges and fits(n_exchanges - 1, budget):
+            n_forgotten -= 1
+    stream = model.stream_chat(messages(n_forgotten), **sampling)
+    if n_forgotten:
+        note(f"To leave room for the reply, the oldest {n_forgotten} exchange(s) are forgotten.")
+    return history[2 * n_forgotten :], stream

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
             ("paths supported", ", ".join(_native.supported_isas())),
             ("path in use", in_use),
             ("threads", _native.default_thread_count()),
-            ("memory", f"{size_text(memory)}; with n_ctx=0 a cache may take {MEMORY_SHARE:.0%} of it"),
+            ("memory", f"{size_text(memory)}; without -c, a cache may take {MEMORY_SHARE:.0%} of it"),
             ("gpu", "not used: this build has no GPU back end"),
             *((name, os.environ[name]) for name in _VARIABLES if name in os.environ),
         ]

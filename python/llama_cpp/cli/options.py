@@ -1,10 +1,12 @@
 """The arguments that several subcommands share."""
 
 import argparse
+import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+from .. import arguments
 from ..errors import ArgumentError
 from ..model import Model
 from ..safe_files import expanded, explained
@@ -21,6 +23,30 @@ _SAMPLING_FLAGS = [
     ("--frequency-penalty", "frequency_penalty", float, "taken from a logit for each use (default 0)"),
     ("--presence-penalty", "presence_penalty", float, "taken from a logit once (default 0)"),
 ]
+
+_FLAGS = {keyword: flag for flag, keyword, _, _ in _SAMPLING_FLAGS} | {
+    "seed": "--seed",
+    "n_ctx": "-c",
+    "n_threads": "-t",
+    "n_gpu_layers": "-ngl",
+    "revision": "--revision",
+    "cache_dir": "--cache-dir",
+}
+_PHRASES = {
+    "pass token=..., set": "set",
+    "a Jinja template's text as Model(..., chat_template=)": "a Jinja template with --chat-template-file",
+    "open it with vocab_only=True": "run 'llama-cpp tokenize'",
+}
+# Only where a message names a setting: the same word in a path or a quoted value must stay.
+_KEYWORD = re.compile(r"^\w+(?= must | cannot |=)|(?:(?<=, or raise )|(?<=, or set )|(?<=\. Pass ))\w+")
+
+
+def in_flags(message: str) -> str:
+    """A message of the library's, with the command's flags in place of Python's keywords."""
+    for phrase, ours in _PHRASES.items():
+        message = message.replace(phrase, ours)
+    message = _KEYWORD.sub(lambda word: _FLAGS.get(word[0], word[0]), message)
+    return re.sub(r"^(-[\w-]+)=", r"\1 ", message)
 
 
 def add_source(parser: argparse.ArgumentParser, meaning: str | None = None) -> None:
@@ -75,7 +101,8 @@ def add_sampling(parser: argparse.ArgumentParser, n_predict: int) -> None:
 
 def sampling_options(args: argparse.Namespace) -> dict[str, Any]:
     options = {keyword: getattr(args, keyword) for keyword in SamplingOptions.__annotations__}
-    return options | {"max_tokens": None if args.n_predict == -1 else args.n_predict}
+    n_predict = arguments.integer("-n", args.n_predict, -1)
+    return options | {"max_tokens": None if n_predict == -1 else n_predict}
 
 
 def add_text(parser: argparse.ArgumentParser, name: str, meaning: str) -> None:
@@ -83,11 +110,17 @@ def add_text(parser: argparse.ArgumentParser, name: str, meaning: str) -> None:
     parser.add_argument("-f", "--file", type=Path, help=f"read {name} from this file")
 
 
+def standard_input() -> TextIO:
+    if sys.stdin is None:
+        raise ArgumentError("Standard input is closed. Give a text after the model, or --file.")
+    return sys.stdin
+
+
 def read_text(args: argparse.Namespace) -> str | None:
     """The text that the arguments name, if any."""
     text: str | None = args.text
     if args.file is None:
-        return sys.stdin.read() if text == "-" else text
+        return standard_input().read() if text == "-" else text
     if text is not None:
         raise ArgumentError("Give the text or --file, not both.")
     return read_file(args.file)

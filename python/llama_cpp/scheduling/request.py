@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 
 from ..completion import Completion, FinishReason
 from ..errors import ArgumentError, ContextFullError, EngineError
+from ..plan import Limit
 from ..sampling import Sampling
 from ..tokenizer import Vocabulary
 from .withholding import Withheld, next_piece
-
-_WAY_OUT = "Shorten the prompt, or raise n_ctx."
 
 
 class Request(ABC):
@@ -52,11 +51,11 @@ class Request(ABC):
 class Evaluation(Request):
     """Collects the logits of the prompt's last `n_rows` tokens."""
 
-    def __init__(self, prompt: list[int], n_rows: int, n_vocab: int, n_per_sequence: int) -> None:
+    def __init__(self, prompt: list[int], n_rows: int, n_vocab: int, limit: Limit) -> None:
         super().__init__(prompt)
-        if len(prompt) > n_per_sequence:
+        if len(prompt) > limit.n_tokens:
             raise ContextFullError(
-                f"The prompt has {len(prompt)} tokens, but the context holds {n_per_sequence}. {_WAY_OUT}"
+                f"The prompt has {len(prompt)} tokens, but the context holds {limit.n_tokens}. {limit.advice}"
             )
         self.logits = np.empty((n_rows, n_vocab), np.float32)
         self._n_filled = 0
@@ -89,14 +88,14 @@ class Progress(NamedTuple):
 class Generation(Request):
     """Draws tokens until one ends the text. With `trim_space`, a space that opens the text is left out."""
 
-    def __init__(self, prompt: list[int], sampling: Sampling, n_per_sequence: int, trim_space: bool) -> None:
+    def __init__(self, prompt: list[int], sampling: Sampling, limit: Limit, trim_space: bool) -> None:
         super().__init__(prompt)
         self._n_prompt = len(prompt)
-        room = n_per_sequence - len(prompt)
+        room = limit.n_tokens - len(prompt)
         if room <= 0:
             raise ContextFullError(
-                f"The prompt has {len(prompt)} tokens, but the context holds {n_per_sequence}, "
-                f"the reply included. {_WAY_OUT}"
+                f"The prompt has {len(prompt)} tokens, but the context holds {limit.n_tokens}, "
+                f"the reply included. {limit.advice}"
             )
         self._max_tokens = room if sampling.max_tokens is None else min(room, sampling.max_tokens)
         self._sampler = sampling.make_sampler()

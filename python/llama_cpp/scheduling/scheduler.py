@@ -13,7 +13,7 @@ from .. import forking
 from ..errors import ClosedError, EngineError
 from ..network import Network
 from ..params import ContextParams
-from ..plan import Plan
+from ..plan import Limit, Plan
 from ..tokenizer import Vocabulary
 from .batcher import Batcher
 from .request import Request
@@ -62,8 +62,8 @@ class Scheduler:
             return self._batcher
 
     @property
-    def n_per_sequence(self) -> int:
-        return self._open().plan.n_per_sequence
+    def limit(self) -> Limit:
+        return self._open().plan.limit
 
     def submit(self, request: Request) -> None:
         """From now on every step works on it, until it ends or is cancelled."""

@@ -143,6 +143,13 @@ class Repository:
             )
         if isinstance(error, errors.RevisionNotFoundError):
             return ModelNotFoundError(f"'{self.id}' has no revision {self.revision!r}.")
+        # Without the hub's error code, a refusal does not tell a wrong revision from a wrong repository.
+        if self.revision != "main" and not name and status in _REFUSALS and not _has_error_code(error):
+            return (ModelNotFoundError if status == HTTPStatus.NOT_FOUND else DownloadError)(
+                f"{constants.ENDPOINT} gives no model for revision {self.revision!r} of '{self.id}' "
+                f"({_reason(error)}). Check the revision, then the name. If it is private, {sign_in}. "
+                f"If it has a GGUF, name it: '{self.id}:FILE.gguf'."
+            )
         if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
             return ModelNotFoundError(
                 f"'{self.id}' is neither a local path nor a repository on the hub. "
@@ -153,7 +160,7 @@ class Repository:
                 f"The hub did not accept the token for '{self.id}'. With a valid one, {sign_in}."
             )
         if name and status == HTTPStatus.NOT_FOUND:
-            return ModelNotFoundError(f"'{self.id}' lacks the file '{name}'.")
+            return ModelNotFoundError(f"'{self.id}' lacks the file '{name}' at revision {self.revision!r}.")
         if name:
             return DownloadError(f"Could not download '{name}' from '{self.id}': {_reason(error)}.")
         if status in _REFUSALS:
@@ -170,6 +177,10 @@ class Repository:
 
 def _status(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _has_error_code(error: BaseException) -> bool:
+    return "X-Error-Code" in getattr(getattr(error, "response", None), "headers", ())
 
 
 def _reason(error: BaseException) -> str:
