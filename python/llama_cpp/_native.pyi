@@ -118,7 +118,7 @@ class Context:
     @property
     def page_count(self) -> int: ...
     def set_limits(self, n_ctx: int, n_per_sequence: int, n_bytes: int) -> None:
-        """Past `token_count` or a sequence's length is `ContextFullError`, past the pages' bytes a `MemoryError`."""
+        """Bound `token_count`, each sequence's length, and the bytes of all pages."""
 
     def decode(
         self,
