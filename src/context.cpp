@@ -97,7 +97,7 @@ void Context::admit(const Batch &batch, bool rewind, KvCache::Transaction &trans
         if (end.n_rows <= n_per_sequence_) continue;
         throw ContextFull("Sequence " + std::to_string(id) + " would hold " + std::to_string(end.n_rows) +
                           " tokens, but one holds at most " + std::to_string(n_per_sequence_) +
-                          ". Drop some, or set n_ctx.");
+                          " (the trained length, unless n_ctx is set). Drop some, or set n_ctx.");
     }
 }
 

@@ -10,22 +10,26 @@ from llama_cpp.cli import main
 from tiny_models import write_llama
 
 # The default tiny model: two layers of width 64, four heads of 16 over two key heads, and 272 tokens.
-ATTENTION_WEIGHTS, FEED_FORWARD_WEIGHTS, OUTPUT_WEIGHTS = 64 * (64 + 32 + 32), 64 * 64 + 3 * 64 * 96, 64 * 272
-WEIGHTS = 2 * (ATTENTION_WEIGHTS + FEED_FORWARD_WEIGHTS) + OUTPUT_WEIGHTS
+QKV_WEIGHTS, LATER_WEIGHTS, OUTPUT_WEIGHTS = 64 * (64 + 32 + 32), 64 * 64 + 3 * 64 * 96, 64 * 272
+WEIGHTS = 2 * (QKV_WEIGHTS + LATER_WEIGHTS) + OUTPUT_WEIGHTS
 PAIR_MULTIPLIES, ROW_BYTES = 2 * 4 * (16 + 16), 2 * 2 * (16 + 16) * 2
 
 
 @pytest.fixture(scope="module")
 def work(tmp_path_factory):
     model = Model(write_llama(tmp_path_factory.mktemp("bench") / "m.gguf", types=["Q8_0"]))
-    cases = [Case.parse(name) for name in ["pp10", "tg2@100", "tg1@50", "tg1@7x3"]]
+    cases = [Case.parse(name) for name in ["pp10", "pp600", "tg2@100", "tg1@50", "tg1@7x3"]]
     return {timing.case.name: timing.work for timing in Benchmark(model, 2).run(cases, n_rounds=2)}
 
 
 def test_a_prompt_reads_the_weights_once_and_ends_with_one_row(work):
-    for_every_token = 2 * ATTENTION_WEIGHTS + FEED_FORWARD_WEIGHTS
-    multiplies = 10 * for_every_token + FEED_FORWARD_WEIGHTS + OUTPUT_WEIGHTS
+    for_every_token = 2 * QKV_WEIGHTS + LATER_WEIGHTS
+    multiplies = 10 * for_every_token + LATER_WEIGHTS + OUTPUT_WEIGHTS
     assert work["pp10"] == (WEIGHTS * 34 / 32 + 10 * ROW_BYTES, multiplies, 55 * PAIR_MULTIPLIES)
+
+
+def test_a_long_prompt_is_read_whole(work):
+    assert work["pp600"].float_multiplies == 600 * 601 / 2 * PAIR_MULTIPLIES
 
 
 @pytest.mark.parametrize(
@@ -46,7 +50,8 @@ def test_shares_of_the_ceilings():
 
 
 @pytest.mark.skipif(_native.supported_isas() == ["scalar"], reason="the reference path fuses nothing")
-def test_json_with_phases(tiny_gguf, capsys):
+def test_json_with_phases(tiny_gguf, capsys, monkeypatch):
+    monkeypatch.delenv("LLAMA_CPP_CPU", raising=False)
     assert main(["bench", str(tiny_gguf), "--cases", "pp600, tg4x2", "-t", "1", "--json", "--phases"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert (report["path"], report["threads"]) == (f"cpu ({_native.supported_isas()[-1]})", 1)

@@ -47,19 +47,18 @@ def decode_rate(context: Context, prompt: list[int]) -> float:
 
 
 def stream_rate(model: Model) -> float:
-    """With the default sampling, from the first piece on. A reply that ends early is drawn again."""
+    """With the default sampling, from the first token on. A reply that ends early is drawn again."""
     for seed in range(100):
         stream = model.stream(PROMPT, max_tokens=N_TOKENS + 1, seed=seed)
-        next(stream)
+        first_piece = next(stream, None)
         start = time.perf_counter()
-        pieces = list(stream)
+        for _ in stream:
+            pass
         seconds = time.perf_counter() - start
-        if stream.result is not None and stream.result.finish_reason == "length" and pieces:
-            # Tokens with no text may have come before the first piece, and were not timed.
-            n_untimed = next(
-                i + 1 for i, token in enumerate(stream.result.tokens) if model.token_to_bytes(token)
-            )
-            return (N_TOKENS + 1 - n_untimed) / seconds
+        tokens = stream.result.tokens if stream.result is not None else []
+        # A first token that is not whole text would let later ones come before the clock starts.
+        if len(tokens) == N_TOKENS + 1 and model.token_to_bytes(tokens[0]) == str(first_piece).encode():
+            return N_TOKENS / seconds
     sys.exit("Every reply ended early.")
 
 

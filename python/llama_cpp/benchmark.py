@@ -1,4 +1,4 @@
-"""Times decodes through the public `Context`, and sets them against the machine's ceilings."""
+"""Times `Context.decode`, and sets them against the machine's ceilings."""
 
 import random
 import re

@@ -10,6 +10,20 @@
 
 namespace llama_cpp {
 
+// Signal handlers run on this thread only, so no other has cause to wait for the GIL during a call.
+inline unsigned long main_thread_id;
+
+// Call when the module loads. In a forked child, the thread that forked is the main one.
+inline void follow_main_thread() {
+    namespace py = pybind11;
+    main_thread_id =
+        py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
+    const py::object at_fork = py::getattr(py::module_::import("os"), "register_at_fork", py::none());
+    if (!at_fork.is_none())
+        at_fork(py::arg("after_in_child") =
+                    py::cpp_function([] { main_thread_id = PyThread_get_thread_ident(); }));
+}
+
 class ReleasedGil {
 public:
     ReleasedGil() : state_(PyEval_SaveThread()) {}
@@ -18,26 +32,13 @@ public:
 
     // Runs Python's signal handlers. True if one raised; its exception is then pending.
     bool check_signals() {
-        if (!may_get_signals_) return false;
         acquire();
-        bool raised = PyErr_CheckSignals() != 0;
-        try {
-            // Handlers run on the main thread only, so another has no cause to wait for the GIL again.
-            if (!raised) may_get_signals_ = is_main_thread();
-        } catch (pybind11::error_already_set &error) {
-            error.restore();
-            raised = true;
-        }
+        const bool raised = PyErr_CheckSignals() != 0;
         state_ = PyEval_SaveThread();
         return raised;
     }
 
 private:
-    static bool is_main_thread() {
-        const pybind11::object main = pybind11::module_::import("threading").attr("main_thread")();
-        return main.attr("ident").cast<unsigned long>() == PyThread_get_thread_ident();
-    }
-
     // Before 3.14, Python ends a daemon thread that asks for the GIL during shutdown by unwinding it, which
     // aborts the process at the first destructor. Such a thread waits for the exit here instead.
     [[gnu::noinline]] void acquire() {
@@ -52,7 +53,6 @@ private:
     }
 
     PyThreadState *state_;
-    bool may_get_signals_ = true;
 };
 
 template <class Call>
@@ -78,9 +78,10 @@ void interruptibly(int32_t n_threads, Call &&call) {
         return raised;
     };
 
+    const bool is_main = PyThread_get_thread_ident() == main_thread_id;
     try {
         Watch watch;
-        call(ggml_control{n_threads, should_stop, &watch});
+        call(ggml_control{n_threads, is_main ? +should_stop : nullptr, &watch});
     } catch (const EngineFailure &failure) {
         if (failure.status == GGML_ERROR_CANCELLED) throw pybind11::error_already_set();
         throw;

@@ -92,6 +92,7 @@ std::vector<ggml_type> supported_types() {
 PYBIND11_MODULE(_native, module) {
     using namespace llama_cpp;
     py::register_local_exception_translator(translate);
+    follow_main_thread();
 
     module.attr("GGML_VERSION") = ggml_version();
     module.attr("MAX_THREADS") = GGML_MAX_THREADS;
