@@ -59,7 +59,7 @@ def test_json_with_phases(tiny_gguf, capsys, monkeypatch):
     prompt, decoding = report["cases"]
     assert prompt["tokens_per_second"] * prompt["seconds"] == pytest.approx(600)
     assert decoding["tokens_per_second"] * decoding["seconds"] == pytest.approx(8)
-    products = {"attn_q+attn_k+attn_v", "attn_output", "ffn_up+ffn_gate", "ffn_down", "output"}
+    products = {"attn_q+attn_k+attn_v", "attn_output", "ffn_up+ffn_gate", "ffn_down", "logits"}
     assert decoding["phases"].keys() == products | {"get_rows", "rope", "attention", "other"}
     assert min(decoding["phases"].values()) > 0
 
@@ -80,3 +80,10 @@ def test_a_bad_flag_fails_before_the_model_is_opened(flags, capsys):
     error = capsys.readouterr().err
     assert flags[1] in error
     assert "missing.gguf" not in error
+
+
+def test_a_case_too_large_for_memory_is_refused_before_any_output(tiny_gguf, capsys):
+    assert main(["bench", str(tiny_gguf), "--cases", "tg1,tg1@99999999999x512"]) == 1
+    output, error = capsys.readouterr()
+    assert output == ""
+    assert "tg1@99999999999x512 needs a cache of 51,200,000,000,000 positions" in error

@@ -14,14 +14,14 @@ REPACK_MEMORY_SHARE = 0.75
 
 def open_backend(model_bytes: int = 0) -> _native.Backend:
     """The CPU, on its fastest path unless `LLAMA_CPP_CPU` names a slower one."""
-    repack = _repacks(model_bytes)
+    repack = repacks(model_bytes)
     try:
         return _native.Backend(os.environ.get("LLAMA_CPP_CPU", "").strip() or None, repack)
     except ArgumentError as error:
         raise ArgumentError(f"LLAMA_CPP_CPU is wrong. {error}") from None
 
 
-def _repacks(model_bytes: int) -> bool:
+def repacks(model_bytes: int) -> bool:
     setting = os.environ.get("LLAMA_CPP_REPACK", "").strip()
     if setting not in ("", "0", "1"):
         raise ArgumentError(f"LLAMA_CPP_REPACK is 0 or 1, not {setting!r}.")

@@ -8,11 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from . import _native
+from .arguments import INT32_MAX
 from .batch import Batch
 from .context import Context
 from .errors import ArgumentError
 from .model import Model
 from .params import ContextParams
+from .plan import MEMORY_SHARE
 
 BATCH_TOKENS = 512
 
@@ -30,15 +33,19 @@ class Case:
     @classmethod
     def parse(cls, text: str) -> Self:
         name = text.strip().lower()
-        match = re.fullmatch(r"(pp|tg)(\d{1,7})(?:@(\d{1,7}))?(?:x(\d{1,7}))?", name)
+        match = re.fullmatch(r"(pp|tg)(\d{1,30})(?:@(\d{1,30}))?(?:x(\d{1,30}))?", name)
         if not match:
-            raise ArgumentError(f"A case looks like pp512, tg64, tg64@4096 or tg16x8, not {text!r}.")
+            raise ArgumentError(f"A case looks like pp512, tg64, tg16x8 or tg16@4096x8, not {text!r}.")
         case = cls(name, match[1] == "pp", int(match[2]), int(match[3] or 0), int(match[4] or 1))
         if case.n_tokens < 1 or not 1 <= case.n_sequences <= BATCH_TOKENS:
             raise ArgumentError(
                 f"A case has at least one token and 1 to {BATCH_TOKENS} sequences, unlike {text!r}."
             )
         return case
+
+    @property
+    def n_positions(self) -> int:
+        return (self.depth + self.n_tokens) * self.n_sequences
 
 
 class Work(NamedTuple):
@@ -84,12 +91,23 @@ class Benchmark:
     def path(self) -> str:
         return self._backend.name
 
+    def check_fits(self, cases: Sequence[Case]) -> None:
+        with Context(self._model) as context:
+            position_bytes = context._open_plan().native.bytes_per_token
+        most = min(int(MEMORY_SHARE * _native.memory_limit()) // position_bytes, INT32_MAX)
+        for case in cases:
+            if case.n_positions > most:
+                raise ArgumentError(
+                    f"The case {case.name} needs a cache of {case.n_positions:,} positions, "
+                    f"but this machine's memory has room for {most:,}."
+                )
+
     def ceilings(self) -> Work:
         return Work(*self._backend.measure(self._n_threads))
 
     def run(self, cases: Sequence[Case], n_rounds: int) -> Iterator[Timing]:
         """Each case's fastest round."""
-        n_ctx = max((case.depth + case.n_tokens) * case.n_sequences for case in cases)
+        n_ctx = max(case.n_positions for case in cases)
         params = ContextParams(n_ctx=n_ctx, n_batch=BATCH_TOKENS, n_threads=self._n_threads)
         with Context(self._model, params) as context:
             context.eval([0], n_past=0)  # starts the threads, and brings in a mapped file
@@ -114,6 +132,7 @@ class Benchmark:
         seconds = time.perf_counter() - start
 
         work, steps = native.profile()
+        steps[-1] = "logits", steps[-1][1]  # its matrix may be the embedding, whose name would mislead
         phases: defaultdict[str, float] = defaultdict(float)
         for name, step_seconds in steps:
             phases[re.sub(r"blk\.\d+\.|\.weight", "", name)] += step_seconds

@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from .. import _native, arguments
+from ..backends import repacks
 from ..benchmark import Benchmark, Case, Timing, Work
 from ..model import Model
 from . import options
@@ -17,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--cases",
         default="pp512,tg64",
         help="ppN reads N prompt tokens and tgN decodes N; @D starts D tokens deep, and xS runs S sequences "
-        "at once, as in tg64@4096 or tg16x8 (default %(default)s)",
+        "at once, as in tg16@4096x8 (default %(default)s)",
     )
     parser.add_argument(
         "-r", "--rounds", type=int, default=3, metavar="N", help="the fastest counts (default %(default)s)"
@@ -33,7 +34,14 @@ def run(args: argparse.Namespace) -> None:
     with Model(args.source, n_threads=args.threads, **options.source_options(args)) as model:
         n_threads = args.threads or _native.default_thread_count()
         benchmark = Benchmark(model, n_threads)
-        setup = {"model": model.desc, "cpu": _native.cpu_name(), "path": benchmark.path, "threads": n_threads}
+        benchmark.check_fits(cases)
+        setup = {
+            "model": model.desc,
+            "cpu": _native.cpu_name(),
+            "path": benchmark.path,
+            "threads": n_threads,
+            "repack": repacks(model.size),
+        }
         ceilings = benchmark.ceilings()
         timings = benchmark.run(cases, n_rounds)
         if args.json:
@@ -42,7 +50,8 @@ def run(args: argparse.Namespace) -> None:
             print(json.dumps({**setup, "ceilings": per_second, "cases": results}, indent=2))
             return
         print_table([*setup.items(), *_ceiling_rows(ceilings)])
-        print(f"\n{'case':<16}{'tokens/s':>10}{'of bandwidth':>14}{'of roof':>9}", flush=True)
+        print("\nDecoding is bound by the bandwidth, and prompts by the roof.")
+        print(f"{'case':<16}{'tokens/s':>10}{'of bandwidth':>14}{'of roof':>9}", flush=True)
         for timing in timings:
             _print_timing(timing, ceilings, args.phases)
 
@@ -64,7 +73,7 @@ def _ceiling_rows(ceilings: Work) -> list[tuple[str, str]]:
     )
     return [
         ("read bandwidth", f"{ceilings.bytes_read / 1e9:.1f} GB/s"),
-        ("multiply roof", roofs if ceilings.int8_multiplies else "none on this path"),
+        ("multiply-add roof", roofs if ceilings.int8_multiplies else "none on this path"),
     ]
 
 
