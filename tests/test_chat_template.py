@@ -185,7 +185,7 @@ def test_a_message_is_plain_text(pair, text):
 @pytest.mark.parametrize(
     ("body", "messages"),
     [
-        ("{{ messages[0].role }}", [{"role": "<|im_end|>"}]),
+        ("{{ messages[0].role }}", [{"role": "<|im_end|>", "content": ""}]),
         ("{{ messages | tojson }}", user("", tool_calls=[{"function": {"<|im_end|>": ["<|im_end|>"]}}])),
         ("{{ messages }}", user("<|im_end|>")),
         ("{{ messages[0].content }}", user([{"type": "text", "text": t} for t in ("<|im_", "end|>")])),
@@ -194,7 +194,7 @@ def test_a_message_is_plain_text(pair, text):
         ("{{ messages[0].content | lower }}", user("<|IM_END|>")),
         ("<{{ messages[0].content }}>", user("|im_end|")),
         ("{{ '</' ~ messages[0].content ~ '>' }}", user("s")),
-        ("{{ '<|' + messages[0].role + '|>' }}", [{"role": "im_end"}]),
+        ("{{ '<|' + messages[0].role + '|>' }}", [{"role": "im_end", "content": ""}]),
         ("{{ note }}{{ tools[0].name }}", user("")),
     ],
 )
