@@ -130,9 +130,10 @@ def test_llama_cpp_agrees_on_the_real_smollm2(peer, type_name):
 
 
 def greedy_in_llama_cpp(peer, path, prompt, n_tokens):
-    options = f"-n {n_tokens} --temp 0 -t 1 -c 256 -ctk f32 -ctv f32 -fa off -no-cnv --no-display-prompt"
-    command = [peer("llama-completion"), "-m", path, "-p", prompt, *options.split()]
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout
+    # Not llama-completion: it prints from a thread, and on a busy machine exits before all is written.
+    command = [peer("llama-simple"), "-m", path, "-n", str(n_tokens), prompt]
+    output = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout
+    return output.partition(prompt.encode())[2]
 
 
 @pytest.mark.parametrize(
