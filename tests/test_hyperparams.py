@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 from llama_cpp.architectures import find_architecture, find_for_model_type
-from llama_cpp.builder import Rope
 from llama_cpp.errors import ModelFileError, UnsupportedError
 from llama_cpp.gguf_file import GGUFFile
 from llama_cpp.hyperparams import Hyperparams
+from llama_cpp.rope import Rope
 
 REQUIRED = {
     "vocab_size": 100,

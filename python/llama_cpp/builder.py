@@ -8,6 +8,7 @@ from typing import Self
 from . import _native
 from .errors import ModelFileError
 from .gguf_file import GGUFFile
+from .rope import Rope
 
 TOKENS = -1  # the dimension that a graph leaves open
 
@@ -29,15 +30,6 @@ class Tensor:
 
     def __mul__(self, other: "Tensor") -> "Tensor":
         return Tensor(self.graph, self.graph.mul(self.id, other.id))
-
-
-@dataclass(frozen=True)
-class Rope:
-    """Turns neighbouring pairs among a head's first `n_dims` values. Positions are times `scale`."""
-
-    n_dims: int
-    base: float
-    scale: float = 1.0
 
 
 class Graph:

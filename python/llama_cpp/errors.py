@@ -37,6 +37,10 @@ class FileAccessError(LlamaError, OSError):
     """A file could not be read or written."""
 
 
+class GrammarError(LlamaError, ValueError):
+    """A grammar, regex or schema cannot be used, or a token does not fit it."""
+
+
 class ModelFileError(LlamaError, ValueError):
     """A file is not a whole, valid model."""
 
@@ -47,6 +51,10 @@ class ModelNotFoundError(LlamaError, FileNotFoundError):
 
 class OutOfMemoryError(LlamaError, MemoryError):
     """The system refused memory."""
+
+
+class SessionFileError(LlamaError, ValueError):
+    """A session file is damaged, or belongs to another model or kind of context."""
 
 
 class UnsupportedError(LlamaError, ValueError):

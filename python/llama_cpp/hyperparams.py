@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from .builder import Rope
 from .errors import ModelFileError, UnsupportedError
 from .fields import Fields
 from .gguf_file import GGUFFile
+from .rope import Rope
 
 # Far above any real model, and low enough that a product of two still fits the engine's integers.
 MAX_LAYERS = 4096

@@ -6,10 +6,11 @@ from dataclasses import replace
 from . import _native
 from .architectures import find_architecture
 from .backends import open_backend
-from .builder import Graph, Rope, Tensor, Weights
+from .builder import Graph, Tensor, Weights
 from .errors import ModelFileError, UnsupportedError
 from .gguf_file import GGUFFile
 from .hyperparams import Hyperparams
+from .rope import Rope
 
 logger = logging.getLogger(__name__)
 

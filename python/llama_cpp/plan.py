@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from . import _native
 from .arguments import INT32_MAX
-from .builder import Rope
 from .constants import LLAMA_ROPE_SCALING_TYPE_NONE
 from .hyperparams import Hyperparams
 from .network import Network
 from .params import ContextParams
+from .rope import Rope
 
 MEMORY_SHARE = 0.5  # of the machine's or container's memory, which a cache may take when n_ctx is 0
 PAGE_SLACK_SHARE = 0.25  # which partly filled pages may take beyond n_ctx

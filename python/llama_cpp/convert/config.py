@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..architectures import Architecture, find_for_model_type
-from ..builder import Rope
 from ..errors import UnsupportedError
 from ..fields import Fields
 from ..hyperparams import MAX_HEADS, MAX_LAYERS, MAX_WIDTH, Hyperparams
+from ..rope import Rope
 from .files import CONFIG, read_fields
 
 _ROPE_TYPES = ("default", "linear", "llama3")

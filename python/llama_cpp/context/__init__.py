@@ -8,13 +8,16 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from . import arguments, forking
-from .arguments import INT32_MAX, MAX_SEQ_ID, integer
-from .batch import Batch
-from .errors import ArgumentError, ClosedError, EngineError
-from .model import Model
-from .params import ContextParams
-from .plan import Plan
+from .. import arguments, forking
+from ..arguments import INT32_MAX, MAX_SEQ_ID, integer
+from ..batch import Batch
+from ..errors import ArgumentError, EngineError
+from ..model import Model
+from ..params import ContextParams
+from ..plan import Plan
+from ..timings import Stopwatch
+from .base import Draws
+from .samplers import Samplers
 
 
 class _Output(NamedTuple):
@@ -23,7 +26,7 @@ class _Output(NamedTuple):
     is_one_row: bool
 
 
-class Context:
+class Context(Samplers):
     """Decodes batches into its own cache. It keeps the model's weights alive, even if the model is closed."""
 
     def __init__(self, model: Model, params: ContextParams | None = None) -> None:
@@ -33,20 +36,17 @@ class Context:
             raise arguments.wrong_type("params", params, "a ContextParams")
         self._model = model
         self._params = replace(params) if params else ContextParams()
-        self._plan: Plan | None = Plan(model._loaded().weights(), self._params, self._params.n_seq_max)
+        self._plan = Plan(model._loaded().weights(), self._params, self._params.n_seq_max)
         self._max_seq_id = self._params.n_seq_max - 1 if self._params.n_seq_max > 1 else MAX_SEQ_ID
         self._output: _Output | None = None
+        self._vocabulary = model._loaded().vocabulary
+        self._draws = Draws.start(self._params.seed)
+        self._stopwatch = Stopwatch(0.0)
         self._lock = threading.RLock()
         forking.watch(self)
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
-
-    def _open_plan(self) -> Plan:
-        plan = self._plan
-        if plan is None:
-            raise ClosedError("The context is closed.")
-        return plan
 
     def close(self) -> None:
         """Free the cache. A call that another thread has begun still finishes."""

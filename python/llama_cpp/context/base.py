@@ -1,0 +1,37 @@
+"""What the parts of `Context` share."""
+
+import os
+import threading
+from typing import NamedTuple, Self
+
+from ..constants import LLAMA_DEFAULT_SEED
+from ..errors import ClosedError
+from ..plan import Plan
+from ..timings import Stopwatch
+from ..tokenizer import Vocabulary
+
+
+class Draws(NamedTuple):
+    """The whole random state: a draw depends only on the seed and on how many came before it."""
+
+    seed: int
+    n_made: int
+
+    @classmethod
+    def start(cls, seed: int) -> Self:
+        is_random = seed in (-1, LLAMA_DEFAULT_SEED)
+        return cls(int.from_bytes(os.urandom(8)) if is_random else seed, 0)
+
+
+class ContextBase:
+    _plan: Plan | None
+    _vocabulary: Vocabulary
+    _draws: Draws
+    _stopwatch: Stopwatch
+    _lock: threading.RLock
+
+    def _open_plan(self) -> Plan:
+        plan = self._plan
+        if plan is None:
+            raise ClosedError("The context is closed.")
+        return plan

@@ -1,0 +1,7 @@
+"""The samplers of `Context`."""
+
+from .base import ContextBase
+
+
+class Samplers(ContextBase):
+    pass
