@@ -75,6 +75,12 @@ class Graph:
         mixed = self._tensor(self.native.attention(q.id, k.id, v.id, 1 / math.sqrt(q.shape[-1])))
         return mixed.reshape(TOKENS, math.prod(mixed.shape[1:]))
 
+    def layer_output(self, x: Tensor, layer: int) -> Tensor:
+        return x
+
+    def output(self, hidden: Tensor, head: Tensor) -> Tensor:
+        return self.linear(hidden, head)
+
 
 class Weights:
     """The file's tensors by GGUF name, each asked for with the shape that it must have."""
