@@ -36,7 +36,7 @@ def script(monkeypatch, tokens):
     """Make every generation draw `tokens`, over and over, whatever the logits."""
 
     class Scripted:
-        def sample(self, logits, recent, index):
+        def sample(self, logits, recent, index, allowed=None):
             return tokens[index % len(tokens)]
 
     monkeypatch.setattr(Sampling, "make_sampler", lambda self: Scripted())

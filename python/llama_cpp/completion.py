@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 FinishReason = Literal["stop", "length"]
+TokenLogprobs = tuple[int, float, list[tuple[int, float]]]
 
 
 class Completion(str):
@@ -15,6 +16,8 @@ class Completion(str):
     """`stop` for an end token or a stop string; `length` for `max_tokens` or the end of the context."""
     usage: dict[str, int]
     """`prompt_tokens`, `completion_tokens` and `total_tokens`."""
+    logprobs: list[TokenLogprobs] | None = None
+    """With `logprobs=k`, `(token, logprob, top)` for each of `tokens`, from the model's own logits."""
 
     @classmethod
     def _create(cls, text: str, tokens: Sequence[int], finish_reason: FinishReason, n_prompt: int) -> Self:

@@ -63,7 +63,7 @@ class Loaded:
         return tokens
 
     def sampling(self, max_tokens: int | None, options: Any) -> Sampling:
-        return Sampling.resolve(max_tokens, options, self.file, self.context_params.seed)
+        return Sampling.resolve(max_tokens, options, self.file, self.context_params.seed, self.n_vocab)
 
     def continuation(self, prompt: Any, sampling: Sampling) -> Generation:
         tokens = self.prompt_tokens(prompt)
@@ -75,4 +75,4 @@ class Loaded:
     def _generation(self, tokens: list[int], sampling: Sampling, *, opens_text: bool) -> Generation:
         # SentencePiece puts a space before a text's first word, which is no part of the text.
         trim_space = opens_text and self.vocabulary.adds_space_prefix
-        return Generation(tokens, sampling, self.scheduler.limit, trim_space)
+        return Generation(tokens, sampling, self.vocabulary, self.scheduler.limit, trim_space)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..completion import Completion, FinishReason
+from ..completion import Completion, FinishReason, TokenLogprobs
 from ..errors import ArgumentError, ContextFullError, EngineError
 from ..plan import Limit
-from ..sampling import Sampling
+from ..sampling import Sampling, token_logprobs
 from ..tokenizer import Vocabulary
 from .withholding import Withheld, next_piece
 
@@ -88,7 +88,9 @@ class Progress(NamedTuple):
 class Generation(Request):
     """Draws tokens until one ends the text. With `trim_space`, a space that opens the text is left out."""
 
-    def __init__(self, prompt: list[int], sampling: Sampling, limit: Limit, trim_space: bool) -> None:
+    def __init__(
+        self, prompt: list[int], sampling: Sampling, vocabulary: Vocabulary, limit: Limit, trim_space: bool
+    ) -> None:
         super().__init__(prompt)
         self._n_prompt = len(prompt)
         room = limit.n_tokens - len(prompt)
@@ -99,6 +101,10 @@ class Generation(Request):
             )
         self._max_tokens = room if sampling.max_tokens is None else min(room, sampling.max_tokens)
         self._sampler = sampling.make_sampler()
+        self._matcher = sampling.grammar._matcher(vocabulary) if sampling.grammar else None
+        self._constrained: list[int] = []
+        self._n_top = sampling.logprobs
+        self._logprobs: list[TokenLogprobs] = []
         self._penalty_window = sampling.penalty_window
         self._stops = sampling.stop
         self._trim_space = trim_space
@@ -121,8 +127,12 @@ class Generation(Request):
         length, n_pieces, withheld, _ = self.progress
         index = length - self._n_prompt
         recent = self.tokens[max(0, length - self._penalty_window) : length]
+        allowed = None
+        if self._matcher:
+            del self._constrained[index:]
+            allowed = self._matcher.allowed(self._constrained)
         try:
-            token = self._sampler.sample(logits[0], recent, index)
+            token = self._sampler.sample(logits[0], recent, index, allowed)
         except ArgumentError as error:
             raise EngineError(
                 f"The model's output is not usable; its weights may be damaged. {error}"
@@ -137,6 +147,9 @@ class Generation(Request):
         reason: FinishReason | None = "stop" if is_end or met_stop else "length" if is_last else None
 
         self.tokens[length:] = [token]
+        self._constrained[index:] = [token]
+        if self._n_top is not None:
+            self._logprobs[index:] = [token_logprobs(logits[0], token, self._n_top)]
         self.pieces[n_pieces:] = [piece]
         self.progress = Progress(length + 1, n_pieces + bool(piece), withheld, reason)
 
@@ -144,4 +157,6 @@ class Generation(Request):
         length, n_pieces, _, reason = self.progress
         assert reason is not None
         text = "".join(self.pieces[:n_pieces])
-        return Completion._create(text, self.tokens[self._n_prompt : length], reason, self._n_prompt)
+        completion = Completion._create(text, self.tokens[self._n_prompt : length], reason, self._n_prompt)
+        completion.logprobs = None if self._n_top is None else self._logprobs[: length - self._n_prompt]
+        return completion
