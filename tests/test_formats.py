@@ -69,5 +69,5 @@ def test_part_of_a_block_is_refused():
 
 
 def test_a_missing_quantizer_is_named():
-    with pytest.raises(UnsupportedError, match="Q4_K has no quantizer"):
-        _native.quantize(np.zeros(256, np.float32), Type.Q4_K)
+    with pytest.raises(UnsupportedError, match="IQ4_XS has no quantizer"):
+        _native.quantize(np.zeros(256, np.float32), Type.IQ4_XS)

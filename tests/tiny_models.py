@@ -21,6 +21,8 @@ SCALE_OFFSETS = {
     "Q4_1": [0, 2],
     "Q5_0": [0],
     "Q5_1": [0, 2],
+    "Q2_K": [80, 82],
+    "Q3_K": [108],
     "Q4_K": [0, 2],
     "Q5_K": [0, 2],
     "Q6_K": [208],
@@ -43,8 +45,9 @@ def random_matrix(rng, name, n_rows, n_cols, spread=1.0):
         )
     # The package has no quantizer for these, but any bytes are a block.
     blocks = rng.integers(0, 256, (n_rows, n_cols // 256, gguf.GGML_QUANT_SIZES[Type[name]][1]), np.uint8)
-    d = spread / {"Q4_K": 250, "Q5_K": 500, "Q6_K": 1400}[name] * rng.uniform(0.5, 1.5, blocks.shape[:-1])
-    set_scales(blocks, name, [d, d * (15.5 if name == "Q5_K" else 7.5)])
+    unit_spread = {"Q2_K": 14, "Q3_K": 43, "Q4_K": 250, "Q5_K": 500, "Q6_K": 1400}[name]
+    d = spread / unit_spread * rng.uniform(0.5, 1.5, blocks.shape[:-1])
+    set_scales(blocks, name, [d, d * {"Q2_K": 1.5, "Q5_K": 15.5}.get(name, 7.5)])
     return blocks.reshape(n_rows, -1)
 
 

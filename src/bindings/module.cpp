@@ -1,5 +1,6 @@
 // The module itself: errors, formats and facts about the machine.
 #include <cstring>
+#include <optional>
 
 #include "bindings/bindings.h"
 #include "context.h"
@@ -57,10 +58,16 @@ std::vector<py::ssize_t> recoded_shape(const py::array &array, py::ssize_t from,
 template <class Item>
 using Dense = py::array_t<Item, py::array::c_style | py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
 
-Dense<uint8_t> quantize(const Dense<float> &values, ggml_type type) {
+Dense<uint8_t> quantize(const Dense<float> &values, ggml_type type,
+                        const std::optional<Dense<float>> &importance) {
     Dense<uint8_t> blocks(recoded_shape(values, info_of(type).block_weights, info_of(type).block_bytes));
+    const py::ssize_t n_cols = values.shape(values.ndim() - 1), n_rows = n_cols ? values.size() / n_cols : 0;
+    if (importance && (importance->ndim() != 1 || importance->size() != n_cols))
+        throw std::invalid_argument("The importance must be one value for each of " + std::to_string(n_cols) +
+                                    " columns.");
+    const float *by_column = importance ? importance->data() : nullptr;
     void *out = blocks.mutable_data();
-    without_gil([&] { check(ggml_quantize(type, values.data(), out, values.size())); });
+    without_gil([&] { check(ggml_quantize_rows(type, values.data(), out, n_rows, n_cols, by_column)); });
     return blocks;
 }
 
@@ -103,7 +110,7 @@ PYBIND11_MODULE(_native, module) {
 
     module.def("supported_types", &supported_types);
     module.def("type_name", [](ggml_type type) { return info_of(type).name; });
-    module.def("quantize", &quantize);
+    module.def("quantize", &quantize, py::arg("values"), py::arg("type"), py::arg("importance") = py::none());
     module.def("dequantize", &dequantize);
 
     bind_file(module);
