@@ -35,3 +35,16 @@ def peer():
         return Path(shutil.which(program) or pytest.skip(f"{program} is not on the PATH"))
 
     return find
+
+
+@pytest.fixture(scope="session")
+def original(tmp_path_factory):
+    """A transformers folder, which no test may change."""
+    from hf_models import make_llama  # loads torch
+
+    return make_llama(tmp_path_factory.mktemp("original"))
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "model")

@@ -62,13 +62,7 @@ def test_an_unknown_field_is_refused_with_a_hint():
         (ContextParams, "rope_freq_scale", 1e300, ArgumentError),
         (ContextParams, "rope_scaling_type", 9, ArgumentError),
         (ContextParams, "logits_all", "no", ArgumentTypeError),
-        (ContextParams, "rope_scaling_type", llama_cpp.LLAMA_ROPE_SCALING_TYPE_YARN, UnsupportedError),
-        (ContextParams, "yarn_ext_factor", 1.0, UnsupportedError),
-        (ContextParams, "yarn_attn_factor", 2.0, UnsupportedError),
-        (ContextParams, "type_k", llama_cpp.GGML_TYPE_Q8_0, UnsupportedError),
         (ContextParams, "type_v", llama_cpp.GGML_TYPE_BF16, UnsupportedError),
-        (ContextParams, "embeddings", True, UnsupportedError),
-        (ModelParams, "kv_overrides", {"llama.context_length": 8}, UnsupportedError),
         (ModelParams, "tensor_split", "3,1", ArgumentTypeError),
     ],
 )

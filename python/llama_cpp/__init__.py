@@ -104,7 +104,9 @@ from .errors import (
     SessionFileError,
     UnsupportedError,
 )
+from .grammar import Grammar, GrammarElement
 from .model import Model
+from .overrides import ModelKVOverride
 from .params import ContextParams, ModelParams, Params
 from .stream import Stream
 from .timings import Timings
@@ -210,10 +212,13 @@ __all__ = [
     "DownloadError",
     "EngineError",
     "FileAccessError",
+    "Grammar",
+    "GrammarElement",
     "GrammarError",
     "LlamaError",
     "Model",
     "ModelFileError",
+    "ModelKVOverride",
     "ModelNotFoundError",
     "ModelParams",
     "OutOfMemoryError",

@@ -53,6 +53,20 @@ class File:
     def tensors(self) -> list[tuple[str, int, tuple[int, ...], int]]:
         """Each tensor's name, type, shape and size in bytes."""
 
+    def value_type(self, index: int) -> int:
+        """GGUF's number for a key's type."""
+
+    def stored_items(self, index: int) -> tuple[int, bytes]:
+        """GGUF's number for the type of a key's items, and the items as the file holds them."""
+
+    def tensor_bytes(self, index: int) -> NDArray[np.uint8]:
+        """A flat, read-only view, which keeps the file alive."""
+
+    def tensor_place(self, index: int) -> tuple[int, int]:
+        """The part that holds a tensor, and the offset of its bytes there."""
+
+    def part_paths(self) -> list[bytes]: ...
+
 # Graphs
 
 class Backend:
