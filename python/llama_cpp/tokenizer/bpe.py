@@ -37,6 +37,15 @@ def piece_bytes(text: str) -> bytes:
     return b"".join([_BYTES.get(letter) or letter.encode(errors="surrogateescape") for letter in text])
 
 
+def pieces_bytes(texts: Iterable[str]) -> list[bytes]:
+    """`piece_bytes` of each. The usual piece, all in GPT-2's alphabet, takes no step in Python per letter."""
+    table = {ord(letter): byte[0] for letter, byte in _BYTES.items()}
+    is_usual = re.compile(f"[{re.escape(''.join(_BYTES))}]*").fullmatch
+    return [
+        text.translate(table).encode("latin-1") if is_usual(text) else piece_bytes(text) for text in texts
+    ]
+
+
 def _refuse_long_runs(text: str) -> None:
     for run in _RUN.finditer(text) if len(text) > _MAX_RUN else ():
         if (length := run.end() - run.start()) > _MAX_RUN:

@@ -53,6 +53,11 @@ _SENTENCEPIECE_ROLES = {"unk": 0, "bos": 1, "eos": 2}
 _FALCON_END = 11
 
 
+def role_keys(role: str) -> list[str]:
+    """The keys that may name the token for a role, best first."""
+    return [f"{stem}_token_id" for stem in _ROLE_KEYS[role].split()]
+
+
 class TokenTable:
     def __init__(self, keys: Keys, *, sentencepiece: bool) -> None:
         self._keys = keys
@@ -93,7 +98,7 @@ class TokenTable:
         return ids
 
     def _find_role(self, role: str) -> int:
-        for key in (f"{stem}_token_id" for stem in _ROLE_KEYS[role].split()):
+        for key in role_keys(role):
             if key in self._keys:
                 token = self._keys.integer(key)
                 if 0 <= token < len(self.texts):

@@ -103,6 +103,10 @@ class Vocabulary:
         """The token as the file spells it."""
         return self._table.texts[self._checked(token)]
 
+    def token_id(self, text: str) -> int | None:
+        """The token that the file spells so, if there is one."""
+        return self._table.ids.get(text)
+
     def score(self, token: int) -> float:
         return float(self._scores[self._checked(token)])
 
@@ -156,6 +160,17 @@ class Vocabulary:
             case constants.LLAMA_TOKEN_TYPE_CONTROL | constants.LLAMA_TOKEN_TYPE_UNKNOWN if special:
                 return text.encode(errors="surrogateescape")
         return b""
+
+    def all_token_bytes(self) -> list[bytes]:
+        """`token_bytes` of every token, many times faster than one by one."""
+        table = self._table
+        spelled = (
+            bpe.pieces_bytes(table.texts) if self.vocab_type == _BPE else map(spm.piece_bytes, table.texts)
+        )
+        pieces = list(spelled)
+        for token in np.flatnonzero(table.types != constants.LLAMA_TOKEN_TYPE_NORMAL).tolist():
+            pieces[token] = self.token_bytes(token)
+        return pieces
 
     def decode(self, tokens: Iterable[int], *, special: bool = False) -> str:
         """The tokens' text, with U+FFFD for bytes that are no character."""
