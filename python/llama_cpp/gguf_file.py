@@ -1,4 +1,4 @@
-"""A GGUF file's metadata and tensor list, read natively."""
+"""A GGUF file's metadata and tensors, read natively."""
 
 import math
 import os
@@ -7,34 +7,52 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from . import _native
+from .errors import ModelFileError, UnsupportedError
+from .lazy import lazy
+from .overrides import Overrides, Scalar, by_key, fitted
+
+# By GGUF's number for a value's type. An array has none.
+VALUE_DTYPES: list["np.dtype[Any] | None"] = [
+    np.dtype(code) if code else None
+    for code in ("u1", "i1", "u2", "i2", "u4", "i4", "f4", "?", "U", "", "u8", "i8", "f8")
+]
 
 
 class Metadata(Mapping[str, Any]):
     """The file's keys. A value is decoded when it is asked for, as a vocabulary is large."""
 
-    def __init__(self, file: _native.File) -> None:
+    def __init__(self, file: _native.File, overrides: Mapping[str, Scalar], origin: str) -> None:
         self._file = file
         self._indices = {key: index for index, key in enumerate(file.keys())}
+        self._overrides = dict(overrides)
+        for key, value in overrides.items():
+            if key in self._indices:
+                stored = VALUE_DTYPES[file.value_type(self._indices[key])]
+                self._overrides[key] = fitted(key, value, stored, origin)
+        self._keys = dict.fromkeys([*self._indices, *overrides])
 
     def __getitem__(self, key: str) -> Any:
-        return self._file.value(self._indices[key])
+        return self._overrides[key] if key in self._overrides else self._file.value(self._indices[key])
 
     def __contains__(self, key: object) -> bool:
-        return key in self._indices
+        return key in self._keys
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._indices)
+        return iter(self._keys)
 
     def __len__(self) -> int:
-        return len(self._indices)
+        return len(self._keys)
 
     def __repr__(self) -> str:
         return "{" + ", ".join(f"{key!r}: {self.summary(key)}" for key in self) + "}"
 
     def length(self, key: str) -> int | None:
         """The number of items of an array, without decoding them; `None` for a scalar."""
-        return self._file.length(self._indices[key])
+        return None if key in self._overrides else self._file.length(self._indices[key])
 
     def summary(self, key: str) -> str:
         length = self.length(key)
@@ -52,10 +70,12 @@ class TensorInfo:
 class GGUFFile:
     """Opens `path`, and the other parts if it is one part of a split model."""
 
-    def __init__(self, path: Path, *, use_mmap: bool = True) -> None:
+    def __init__(self, path: Path, *, use_mmap: bool = True, overrides: Overrides | None = None) -> None:
         self.path = path
         self.native = _native.File(os.fsencode(path), use_mmap)
-        self.metadata = Metadata(self.native)
+        self._use_mmap = use_mmap
+        values = {} if overrides is None else by_key("kv_overrides", overrides)
+        self.metadata = Metadata(self.native, values, path.name)
         self.tensors = {
             name: TensorInfo(index, kind, shape, n_bytes)
             for index, (name, kind, shape, n_bytes) in enumerate(self.native.tensors())
@@ -68,3 +88,32 @@ class GGUFFile:
     @property
     def n_params(self) -> int:
         return sum(math.prod(tensor.shape) for tensor in self.tensors.values())
+
+    @lazy
+    def _mapped(self) -> _native.File:
+        """Loading a model gives its file's pages back, and only a mapping can read them again."""
+        if self._use_mmap:
+            return self.native
+        mapped = _native.File(os.fsencode(self.path), True)
+        if mapped.tensors() != self.native.tensors():
+            raise ModelFileError(f"'{self.path}' has changed since it was opened.")
+        return mapped
+
+    def tensor_bytes(self, name: str) -> NDArray[np.uint8]:
+        """A flat, read-only view of a tensor as it is stored. It keeps the file open."""
+        if name not in self.tensors:
+            raise ModelFileError(f"'{self.path.name}' lacks the tensor '{name}'.")
+        return self._mapped.tensor_bytes(self.tensors[name].index)
+
+    def tensor_values(self, name: str) -> NDArray[np.float32]:
+        """A tensor decoded into a new array of its shape."""
+        stored = self.tensor_bytes(name)
+        self.require_decoder(name)
+        return _native.dequantize(stored, self.tensors[name].type).reshape(self.tensors[name].shape)
+
+    def require_decoder(self, name: str) -> None:
+        if (kind := self.tensors[name].type) not in _native.supported_types():
+            raise UnsupportedError(
+                f"'{self.path.name}' stores the tensor '{name}' as {_native.type_name(kind)}, "
+                "which this version cannot decode."
+            )

@@ -58,6 +58,31 @@ py::list tensors_of(const File &self) {
     return described;
 }
 
+py::array tensor_bytes(const py::object &owner, size_t index) {
+    const File &self = owner.cast<const File &>();
+    size_t count;
+    const ggml_gguf_tensor *tensors = ggml_gguf_tensors(self.file.get(), &count);
+    if (index >= count) throw std::invalid_argument("The file has no such tensor.");
+    if (!self.is_mapped) throw std::invalid_argument("Only a mapped file keeps its tensors' bytes.");
+    py::array_t<uint8_t> view(static_cast<py::ssize_t>(tensors[index].n_bytes),
+                              static_cast<const uint8_t *>(tensors[index].data), owner);
+    view.attr("flags").attr("writeable") = false;
+    return view;
+}
+
+std::pair<int32_t, uint64_t> tensor_place(const File &self, size_t index) {
+    const ggml_gguf_place place = ggml_gguf_tensor_place(self.file.get(), index);
+    if (place.part < 0) throw std::invalid_argument("The file has no such tensor.");
+    return {place.part, place.offset};
+}
+
+py::list part_paths(const File &self) {
+    py::list paths;
+    for (int32_t part = 0; part < ggml_gguf_n_parts(self.file.get()); part++)
+        paths.append(py::bytes(ggml_gguf_part_path(self.file.get(), part)));
+    return paths;
+}
+
 std::shared_ptr<File> open_file(const std::string &path, bool use_mmap) {
     if (path.find('\0') != std::string::npos)
         throw std::invalid_argument("A path cannot hold a NUL character.");
@@ -83,7 +108,21 @@ void bind_file(py::module_ &module) {
                  const ggml_gguf_key &key = key_at(self, index);
                  return key.is_array ? std::optional(key.count) : std::nullopt;
              })
-        .def("tensors", &tensors_of);
+        .def("value_type",
+             [](const File &self, size_t index) {
+                 const ggml_gguf_key &key = key_at(self, index);
+                 return static_cast<int>(key.is_array ? GGML_GGUF_ARRAY : key.type);
+             })
+        .def("stored_items",
+             [](const File &self, size_t index) {
+                 const ggml_gguf_key &key = key_at(self, index);
+                 return py::make_tuple(static_cast<int>(key.type),
+                                       py::bytes(static_cast<const char *>(key.data), key.n_bytes));
+             })
+        .def("tensors", &tensors_of)
+        .def("tensor_bytes", &tensor_bytes)
+        .def("tensor_place", &tensor_place)
+        .def("part_paths", &part_paths);
 }
 
 }  // namespace llama_cpp
