@@ -73,7 +73,8 @@ class GGUFFile:
     def __init__(self, path: Path, *, use_mmap: bool = True, overrides: Overrides | None = None) -> None:
         self.path = path
         self.native = _native.File(os.fsencode(path), use_mmap)
-        self._use_mmap = use_mmap
+        self.use_mmap = use_mmap
+        self.is_loaded = False  # set by whoever loads the weights
         values = {} if overrides is None else by_key("kv_overrides", overrides)
         self.metadata = Metadata(self.native, values, path.name)
         self.tensors = {
@@ -90,20 +91,22 @@ class GGUFFile:
         return sum(math.prod(tensor.shape) for tensor in self.tensors.values())
 
     @lazy
-    def _mapped(self) -> _native.File:
+    def _remapped(self) -> _native.File:
         """Loading a model gives its file's pages back, and only a mapping can read them again."""
-        if self._use_mmap:
-            return self.native
         mapped = _native.File(os.fsencode(self.path), True)
         if mapped.tensors() != self.native.tensors():
             raise ModelFileError(f"'{self.path}' has changed since it was opened.")
         return mapped
 
     def tensor_bytes(self, name: str) -> NDArray[np.uint8]:
-        """A flat, read-only view of a tensor as it is stored. It keeps the file open."""
+        """A flat, read-only view of a tensor as it is stored. It keeps the file open.
+
+        Without `use_mmap`, loading the weights spoils the views that were taken before.
+        """
         if name not in self.tensors:
             raise ModelFileError(f"'{self.path.name}' lacks the tensor '{name}'.")
-        return self._mapped.tensor_bytes(self.tensors[name].index)
+        file = self._remapped if self.is_loaded and not self.use_mmap else self.native
+        return file.tensor_bytes(self.tensors[name].index)
 
     def tensor_values(self, name: str) -> NDArray[np.float32]:
         """A tensor decoded into a new array of its shape."""

@@ -63,7 +63,6 @@ py::array tensor_bytes(const py::object &owner, size_t index) {
     size_t count;
     const ggml_gguf_tensor *tensors = ggml_gguf_tensors(self.file.get(), &count);
     if (index >= count) throw std::invalid_argument("The file has no such tensor.");
-    if (!self.is_mapped) throw std::invalid_argument("Only a mapped file keeps its tensors' bytes.");
     py::array_t<uint8_t> view(static_cast<py::ssize_t>(tensors[index].n_bytes),
                               static_cast<const uint8_t *>(tensors[index].data), owner);
     view.attr("flags").attr("writeable") = false;
@@ -83,6 +82,12 @@ py::list part_paths(const File &self) {
     return paths;
 }
 
+std::pair<int32_t, int32_t> block_size(ggml_type type) {
+    const ggml_type_info *info = ggml_type_lookup(type);
+    if (!info) throw std::invalid_argument("There is no such tensor type.");
+    return {info->block_weights, info->block_bytes};
+}
+
 std::shared_ptr<File> open_file(const std::string &path, bool use_mmap) {
     if (path.find('\0') != std::string::npos)
         throw std::invalid_argument("A path cannot hold a NUL character.");
@@ -97,6 +102,7 @@ std::shared_ptr<File> open_file(const std::string &path, bool use_mmap) {
 }  // namespace
 
 void bind_file(py::module_ &module) {
+    module.def("block_size", &block_size);
     py::class_<File, std::shared_ptr<File>>(module, "File")
         .def(py::init(&open_file), py::arg("path"), py::arg("use_mmap"))
         .def_property_readonly("version", [](const File &self) { return ggml_gguf_version(self.file.get()); })
