@@ -49,7 +49,7 @@ def test_optional_keys_have_the_formats_defaults(read):
         n_head_kv=4,
         head_size=16,
         rms_eps=0.5,
-        rope=Rope(n_dims=16, base=10000.0),
+        rope=Rope(n_dims=16, base=10000.0, n_ctx_orig=512),
     )
 
 
@@ -120,9 +120,7 @@ def test_sizes_must_be_sane_and_fit_each_other(read, keys, message):
 @pytest.mark.parametrize(
     ("keys", "name"),
     [
-        ({"rope.scaling.type": "yarn"}, "YaRN"),
         ({"rope.scaling.type": "longrope"}, "longrope"),
-        ({"rope.scaling.attn_factor": 1.5}, "attn_factor"),
         ({"expert_count": 8}, "8 experts"),
         ({"attention.causal": False}, "non-causal"),
         ({"attention.value_length": 8}, "values of 8"),

@@ -1,14 +1,14 @@
 """A model's sizes and constants, and the GGUF keys that hold them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from .errors import ModelFileError, UnsupportedError
-from .fields import Fields
+from .fields import Fields, is_number
 from .gguf_file import GGUFFile
-from .rope import Rope
+from .rope import BETA_FAST, BETA_SLOW, Rope
 
 # Far above any real model, and low enough that a product of two still fits the engine's integers.
 MAX_LAYERS = 4096
@@ -37,7 +37,6 @@ class Hyperparams:
         architecture = Fields(file.metadata, file.path.name).text("general.architecture")
         keys = Fields(file.metadata, file.path.name, f"{architecture}.")
         _refuse_unsupported(keys)
-        _refuse_unsupported_rope(keys)
         n_embd = keys.count("embedding_length", most=MAX_WIDTH)
         n_head = _layer_count(keys, "attention.head_count", most=MAX_HEADS)
         if "attention.key_length" not in keys and n_embd % n_head:
@@ -60,11 +59,7 @@ class Hyperparams:
             n_head_kv=_layer_count(keys, "attention.head_count_kv", n_head, most=MAX_HEADS),
             head_size=head_size,
             rms_eps=keys.positive("attention.layer_norm_rms_epsilon"),
-            rope=Rope(
-                n_dims=keys.count("rope.dimension_count", head_size, most=head_size),
-                base=keys.positive("rope.freq_base", 10000.0),
-                scale=stated_rope_scale(keys),
-            ),
+            rope=_read_rope(keys, head_size, n_ctx_train),
             sliding_window=window,
         )
         hyperparams.check(keys.origin)
@@ -81,6 +76,10 @@ class Hyperparams:
             raise ModelFileError(
                 f"'{origin}' asks for RoPE over {self.rope.n_dims} values of a head, but RoPE turns pairs."
             )
+        if self.rope.is_yarn and self.rope.base <= 1:
+            raise ModelFileError(
+                f"'{origin}' has a RoPE base of {self.rope.base:g}, but YaRN needs one over 1."
+            )
 
     def to_keys(self) -> dict[str, int | float | str]:
         """What `from_file` reads, without the architecture's prefix."""
@@ -95,11 +94,8 @@ class Hyperparams:
             "attention.key_length": self.head_size,
             "attention.value_length": self.head_size,
             "attention.layer_norm_rms_epsilon": self.rms_eps,
-            "rope.dimension_count": self.rope.n_dims,
-            "rope.freq_base": self.rope.base,
+            **_rope_keys(self.rope),
         }
-        if self.rope.scale != 1:
-            keys |= {"rope.scaling.type": "linear", "rope.scaling.factor": 1 / self.rope.scale}
         if self.sliding_window is not None:
             keys["attention.sliding_window"] = self.sliding_window
         return keys
@@ -138,18 +134,46 @@ def _implied_vocab_size(file: GGUFFile) -> int | None:
     return embedding.shape[0] if embedding and embedding.shape else None
 
 
-def _refuse_unsupported_rope(keys: Fields) -> None:
+def _read_rope(keys: Fields, head_size: int, n_ctx_train: int) -> Rope:
     kind = keys.text("rope.scaling.type", "linear")
-    if kind not in ("none", "linear"):
-        name = "YaRN" if kind == "yarn" else repr(kind)
+    if kind not in ("none", "linear", "yarn"):
         raise UnsupportedError(
-            f"'{keys.origin}' uses {name} RoPE scaling, which this version cannot run. "
-            "It knows linear scaling and Llama 3's frequency factors."
+            f"'{keys.origin}' uses {kind!r} RoPE scaling, which this version cannot run. "
+            "It knows linear scaling, YaRN and Llama 3's frequency factors."
         )
-    if (gain := keys.positive("rope.scaling.attn_factor", 1.0)) != 1:
-        raise UnsupportedError(
-            f"'{keys.origin}' has rope.scaling.attn_factor = {gain:g}, which this version cannot run."
-        )
+    rope = Rope(
+        n_dims=keys.count("rope.dimension_count", head_size, most=head_size),
+        base=keys.positive("rope.freq_base", 10000.0),
+        scale=stated_rope_scale(keys),
+        attn_factor=keys.positive("rope.scaling.attn_factor", 1.0),
+        n_ctx_orig=keys.count("rope.scaling.original_context_length", 0, least=0) or n_ctx_train,
+    )
+    if kind != "yarn":
+        return rope
+    # Like llama.cpp, we leave rope.scaling.yarn_attn_factor alone: in some files it replaces YaRN's gain,
+    # and in others it multiplies it.
+    ext_factor = keys.checked(
+        "rope.scaling.yarn_ext_factor", -1, lambda v: is_number(v) and v <= 1, "a number up to 1"
+    )
+    return replace(
+        rope,
+        ext_factor=1.0 if ext_factor < 0 else float(ext_factor),
+        beta_fast=keys.positive("rope.scaling.yarn_beta_fast", BETA_FAST),
+        beta_slow=keys.positive("rope.scaling.yarn_beta_slow", BETA_SLOW),
+    )
+
+
+def _rope_keys(rope: Rope) -> dict[str, int | float | str]:
+    """Only keys that llama.cpp reads too, so YaRN's betas must be the usual ones."""
+    keys: dict[str, int | float | str] = {"rope.dimension_count": rope.n_dims, "rope.freq_base": rope.base}
+    if rope.scale != 1:
+        keys["rope.scaling.type"] = "yarn" if rope.is_yarn else "linear"
+        keys["rope.scaling.factor"] = 1 / rope.scale
+    if rope.is_yarn:
+        keys["rope.scaling.original_context_length"] = rope.n_ctx_orig
+    if rope.attn_factor != 1:
+        keys["rope.scaling.attn_factor"] = rope.attn_factor
+    return keys
 
 
 def stated_rope_scale(keys: Fields) -> float:

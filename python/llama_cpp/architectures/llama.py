@@ -34,11 +34,11 @@ def forward(g: Graph, hp: Hyperparams, w: Weights) -> Tensor:
 
         h = g.rms_norm(x, blk("ffn_norm", d), hp.rms_eps)
         gate, up = project(h, blk, "ffn_gate", d_ff), project(h, blk, "ffn_up", d_ff)
-        x = x + project(g.silu(gate) * up, blk, "ffn_down", d)
+        x = g.layer_output(x + project(g.silu(gate) * up, blk, "ffn_down", d), i)
 
     # The small models tie the output matrix to the embedding.
     head = w("output", hp.n_vocab, d, default=table)
-    return g.linear(g.rms_norm(x, w("output_norm", d), hp.rms_eps), head)
+    return g.output(g.rms_norm(x, w("output_norm", d), hp.rms_eps), head)
 
 
 def convert(c: "Checkpoint") -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..errors import ModelFileError, UnsupportedError
 from ..hyperparams import Hyperparams
-from .config import read_config, read_hyperparams, rope_factors
+from .config import read_config, read_hyperparams
 from .safetensors import StoredTensor, read_tensors
 
 logger = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class Checkpoint:
 
     def read_hyperparams(self, *, sliding_window: int | None = None) -> Hyperparams:
         """Carry over the usual sizes and RoPE settings."""
-        hyperparams = read_hyperparams(self.config, sliding_window)
+        hyperparams, factors = read_hyperparams(self.config, sliding_window)
         self.keys |= hyperparams.to_keys()
         if hyperparams.sliding_window:
             logger.warning(
@@ -67,7 +67,7 @@ class Checkpoint:
                 self.folder,
                 hyperparams.sliding_window,
             )
-        if (factors := rope_factors(self.config, hyperparams.rope)) is not None:
+        if factors is not None:
             self.tensors.append(PlannedTensor("rope_freqs.weight", factors.shape, lambda: iter([factors])))
         return hyperparams
 

@@ -1,7 +1,9 @@
 """Reads the keys of config.json that the decoders of transformers share."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +12,12 @@ from ..architectures import Architecture, find_for_model_type
 from ..errors import UnsupportedError
 from ..fields import Fields
 from ..hyperparams import MAX_HEADS, MAX_LAYERS, MAX_WIDTH, Hyperparams
-from ..rope import Rope
+from ..rope import BETA_FAST, BETA_SLOW, Rope, yarn_gain
 from .files import CONFIG, read_fields
 
-_ROPE_TYPES = ("default", "linear", "llama3")
+_Factors: TypeAlias = NDArray[np.float32] | None
+
+_ROPE_TYPES = ("default", "linear", "yarn", "llama3")
 
 
 def read_config(folder: Path) -> tuple[Fields, Architecture]:
@@ -30,12 +34,13 @@ def read_config(folder: Path) -> tuple[Fields, Architecture]:
     return config, architecture
 
 
-def read_hyperparams(config: Fields, sliding_window: int | None) -> Hyperparams:
+def read_hyperparams(config: Fields, sliding_window: int | None) -> tuple[Hyperparams, _Factors]:
+    """Also gives what each RoPE frequency is divided by, where keys cannot state the scaling."""
     n_embd = config.count("hidden_size", most=MAX_WIDTH)
     n_head = config.count("num_attention_heads", most=min(MAX_HEADS, n_embd))
     head_size = config.count("head_dim", n_embd // n_head, most=MAX_WIDTH // n_head)
     n_ctx_train = config.count("max_position_embeddings", 2048)
-    kind, rope = _rope_settings(config)
+    rope, factors = _read_rope(config, head_size, n_ctx_train)
     hyperparams = Hyperparams(
         n_vocab=config.count("vocab_size", most=MAX_WIDTH),
         # Up to the window's length, full attention is exact. An engine that ignores windows stays right.
@@ -47,22 +52,58 @@ def read_hyperparams(config: Fields, sliding_window: int | None) -> Hyperparams:
         n_head_kv=config.count("num_key_value_heads", n_head, most=MAX_HEADS),
         head_size=head_size,
         rms_eps=config.positive("rms_norm_eps", 1e-6),
-        rope=Rope(
-            n_dims=head_size,
-            base=rope.positive("rope_theta", config.positive("rope_theta", 10000.0)),
-            scale=1 / rope.positive("factor") if kind == "linear" else 1.0,
-        ),
+        rope=rope,
         sliding_window=sliding_window if sliding_window and sliding_window < n_ctx_train else None,
     )
     hyperparams.check(config.origin)
-    return hyperparams
+    return hyperparams, factors
 
 
-def rope_factors(config: Fields, rope: Rope) -> NDArray[np.float32] | None:
-    """What Llama 3 divides each frequency by: 1 for short waves, `factor` for long ones, a blend between."""
+def _read_rope(config: Fields, n_dims: int, n_ctx_train: int) -> tuple[Rope, _Factors]:
     kind, settings = _rope_settings(config)
-    if kind != "llama3":
-        return None
+    rope = Rope(n_dims, base=settings.positive("rope_theta", config.positive("rope_theta", 10000.0)))
+    if kind == "linear":
+        return replace(rope, scale=1 / settings.positive("factor")), None
+    if kind == "yarn":
+        # transformers lets the config's own key win over the section's.
+        key = "original_max_position_embeddings"
+        return _yarn(rope, settings, n_ctx_train, config.count(key, settings.count(key, n_ctx_train)))
+    return rope, _llama3_factors(rope, settings) if kind == "llama3" else None
+
+
+def _yarn(plain: Rope, settings: Fields, n_ctx_train: int, n_ctx_orig: int) -> tuple[Rope, _Factors]:
+    def stated(key: str, default: float) -> float:
+        return default if settings.get(key) == 0 else settings.positive(key, default)
+
+    factor = settings.positive("factor", n_ctx_train / n_ctx_orig)
+    weight, weight_of_all = stated("mscale", 0), stated("mscale_all_dim", 0)
+    usual_gain = yarn_gain(factor)
+    if weight and weight_of_all:
+        usual_gain = yarn_gain(factor, weight) / yarn_gain(factor, weight_of_all)
+    gain = settings.positive("attention_factor", usual_gain)
+    rope = replace(
+        plain,
+        scale=1 / factor,
+        attn_factor=gain / yarn_gain(factor),
+        ext_factor=1.0,
+        n_ctx_orig=n_ctx_orig,
+        beta_fast=stated("beta_fast", BETA_FAST),
+        beta_slow=stated("beta_slow", BETA_SLOW),
+    )
+    if rope.beta_fast < rope.beta_slow:
+        settings.refuse("beta_fast", f"at least beta_slow, {rope.beta_slow:g},")
+    if rope.base <= 1:
+        settings.refuse("rope_theta", "a number over 1")
+    whole_pairs = settings.flag("truncate", True)
+    factors = rope.factors(whole_pairs=whole_pairs)
+    if factors is None or (whole_pairs and (rope.beta_fast, rope.beta_slow) == (BETA_FAST, BETA_SLOW)):
+        return rope, None
+    # llama.cpp reads no other blend from keys, so the file gets the frequencies themselves.
+    return replace(plain, attn_factor=gain), factors * np.float32(factor)
+
+
+def _llama3_factors(rope: Rope, settings: Fields) -> NDArray[np.float32]:
+    """What Llama 3 divides each frequency by: 1 for short waves, `factor` for long ones, a blend between."""
     low, high = settings.positive("low_freq_factor"), settings.positive("high_freq_factor")
     if high <= low:
         settings.refuse("high_freq_factor", f"more than low_freq_factor, {low:g},")
