@@ -1,16 +1,24 @@
 """How a generation chooses its tokens and where it ends: the keywords, their defaults and their checks."""
 
+import math
+import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
 
 from . import _native, arguments
 from .arguments import FLOAT_TINY, integer, number
 from .constants import LLAMA_DEFAULT_SEED
 from .errors import ArgumentError, ArgumentTypeError, ModelFileError
 from .gguf_file import GGUFFile
+
+if TYPE_CHECKING:
+    from .grammar import Grammar
 
 
 class SamplingOptions(TypedDict, total=False):
@@ -26,6 +34,35 @@ class SamplingOptions(TypedDict, total=False):
     repeat_last_n: int | None
     frequency_penalty: float | None
     presence_penalty: float | None
+    tfs_z: float | None
+    typical_p: float | None
+    dynatemp_range: float | None
+    dynatemp_exponent: float | None
+    mirostat_mode: int | None
+    mirostat_tau: float | None
+    mirostat_eta: float | None
+    logit_bias: Mapping[int, float] | None
+    logprobs: int | None
+    grammar: "Grammar | str | None"
+    json_schema: Mapping[str, Any] | str | type | None
+
+
+class TokenLogprob(NamedTuple):
+    token: int
+    logprob: float
+    top: list[tuple[int, float]]
+
+
+def token_logprobs(logits: NDArray[np.float32], token: int, k: int) -> TokenLogprob:
+    """The token's log-probability, and the `k` likeliest tokens with theirs, best first."""
+    return TokenLogprob(token, *_native.token_logprobs(logits, token, k))
+
+
+def log_softmax_at(
+    rows: NDArray[np.float32], tokens: Sequence[int] | NDArray[np.int32]
+) -> NDArray[np.float64]:
+    """Each row's log-probability of its token."""
+    return _native.log_softmax_at(rows, np.asarray(tokens, np.int32))
 
 
 def _stop_strings(name: str, value: Any) -> tuple[str, ...]:
@@ -37,6 +74,41 @@ def _stop_strings(name: str, value: Any) -> tuple[str, ...]:
     return stops
 
 
+def _logit_bias(biases: Any, n_vocab: int) -> tuple[tuple[int, float], ...]:
+    if not isinstance(biases, Mapping):
+        raise arguments.wrong_type("logit_bias", biases, "a dict from token ids to numbers")
+    checked = {}
+    for key, bias in biases.items():
+        token = integer("A token id in logit_bias", key, 0, n_vocab - 1)
+        is_ban = isinstance(bias, numbers.Real) and bias == -math.inf
+        checked[token] = -math.inf if is_ban else number(f"logit_bias[{token}], unless it is -inf,", bias)
+    if sum(bias == -math.inf for bias in checked.values()) == n_vocab:
+        raise ArgumentError("logit_bias bans every token.")
+    return tuple(checked.items())
+
+
+def _n_logprobs(value: Any, n_vocab: int) -> int:
+    if isinstance(value, bool):  # False would pass for 0, which asks for them
+        raise arguments.wrong_type("logprobs", value, "the number of likeliest tokens to list, 0 or more")
+    return integer("logprobs", value, 0, n_vocab)
+
+
+def _grammar(grammar: Any, json_schema: Any) -> "Grammar | None":
+    if grammar is None and json_schema is None:
+        return None
+    if grammar is not None and json_schema is not None:
+        raise ArgumentError("Pass grammar or json_schema, not both.")
+    from .grammar import Grammar
+
+    if json_schema is not None:
+        return Grammar.from_json_schema(json_schema)
+    if isinstance(grammar, str):
+        return Grammar.from_gbnf(grammar)
+    if not isinstance(grammar, Grammar):
+        raise arguments.wrong_type("grammar", grammar, "a Grammar or GBNF text")
+    return grammar
+
+
 class _Option(NamedTuple):
     default: Any
     check: Callable[[str, Any], Any]
@@ -44,10 +116,11 @@ class _Option(NamedTuple):
 
 
 _fraction = partial(number, least=0, most=1)
+_size = partial(number, least=0)
 _OPTIONS = {
     "stop": _Option((), _stop_strings),
     "seed": _Option(LLAMA_DEFAULT_SEED, arguments.seed),
-    "temperature": _Option(0.8, partial(number, least=0), "general.sampling.temp"),
+    "temperature": _Option(0.8, _size, "general.sampling.temp"),
     "top_k": _Option(40, partial(integer, least=-1), "general.sampling.top_k"),
     "top_p": _Option(0.95, _fraction, "general.sampling.top_p"),
     "min_p": _Option(0.0, _fraction, "general.sampling.min_p"),
@@ -55,11 +128,21 @@ _OPTIONS = {
     "repeat_last_n": _Option(64, partial(integer, least=-1), "general.sampling.penalty_last_n"),
     "frequency_penalty": _Option(0.0, number),
     "presence_penalty": _Option(0.0, number),
+    "tfs_z": _Option(1.0, _fraction),
+    "typical_p": _Option(1.0, _fraction),
+    "dynatemp_range": _Option(0.0, _size),
+    "dynatemp_exponent": _Option(1.0, _size),
+    "mirostat_mode": _Option(0, partial(integer, most=2), "general.sampling.mirostat"),
+    "mirostat_tau": _Option(5.0, _size, "general.sampling.mirostat_tau"),
+    "mirostat_eta": _Option(0.1, _size, "general.sampling.mirostat_eta"),
 }
+_REPLACED_BY_MIROSTAT = {"top_k", "tfs_z", "typical_p", "top_p", "min_p", "dynatemp_range"}
 
 
-def _default(name: str, file: GGUFFile) -> Any:
+def _setting(name: str, given: Mapping[str, Any], file: GGUFFile) -> Any:
     default, check, key = _OPTIONS[name]
+    if name in given:
+        return check(name, given[name])
     if key is None or key not in file.metadata:
         return default
     try:
@@ -81,19 +164,43 @@ class Sampling:
     repeat_last_n: int
     frequency_penalty: float
     presence_penalty: float
+    tfs_z: float
+    typical_p: float
+    dynatemp_range: float
+    dynatemp_exponent: float
+    mirostat_mode: int
+    mirostat_tau: float
+    mirostat_eta: float
+    logit_bias: tuple[tuple[int, float], ...]
+    logprobs: int | None
+    grammar: "Grammar | None"
 
     @classmethod
-    def resolve(cls, max_tokens: int | None, options: Mapping[str, Any], file: GGUFFile, seed: int) -> Self:
+    def resolve(
+        cls,
+        max_tokens: int | None,
+        options: Mapping[str, Any],
+        file: GGUFFile,
+        seed: int,
+        n_vocab: int = arguments.INT32_MAX,
+    ) -> Self:
         """Each setting is the caller's, else the model's, else ours."""
+        known = SamplingOptions.__annotations__
         for name in options:
-            if name not in _OPTIONS:
-                raise ArgumentTypeError(arguments.unknown_name(name, "Generation", ["max_tokens", *_OPTIONS]))
+            if name not in known:
+                raise ArgumentTypeError(arguments.unknown_name(name, "Generation", ["max_tokens", *known]))
         given = {"seed": seed} | {name: value for name, value in options.items() if value is not None}
-        values = {
-            name: option.check(name, given[name]) if name in given else _default(name, file)
-            for name, option in _OPTIONS.items()
-        }
-        return cls(max_tokens=None if max_tokens is None else integer("max_tokens", max_tokens), **values)
+        if given.keys() & _REPLACED_BY_MIROSTAT:  # the model's choice of Mirostat must not silence these
+            given.setdefault("mirostat_mode", 0)
+        if not _setting("mirostat_mode", given, file):  # nor its unused keys be an error
+            given = {name: _OPTIONS[name].default for name in ("mirostat_tau", "mirostat_eta")} | given
+        return cls(
+            max_tokens=None if max_tokens is None else integer("max_tokens", max_tokens),
+            **{name: _setting(name, given, file) for name in _OPTIONS},
+            logit_bias=_logit_bias(given["logit_bias"], n_vocab) if "logit_bias" in given else (),
+            logprobs=_n_logprobs(given["logprobs"], n_vocab) if "logprobs" in given else None,
+            grammar=_grammar(given.get("grammar"), given.get("json_schema")),
+        )
 
     @property
     def penalty_window(self) -> int:
@@ -113,5 +220,13 @@ class Sampling:
             repeat_penalty=self.repeat_penalty,
             frequency_penalty=self.frequency_penalty,
             presence_penalty=self.presence_penalty,
+            tfs_z=self.tfs_z,
+            typical_p=self.typical_p,
+            dynatemp_range=self.dynatemp_range,
+            dynatemp_exponent=self.dynatemp_exponent,
+            mirostat_mode=self.mirostat_mode,
+            mirostat_tau=self.mirostat_tau,
+            mirostat_eta=self.mirostat_eta,
+            logit_bias=self.logit_bias,
             seed=int.from_bytes(os.urandom(8)) if is_random else self.seed,
         )
