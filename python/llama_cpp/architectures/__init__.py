@@ -4,7 +4,10 @@ import importlib
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..builder import Graph, Tensor, Weights
 from ..errors import ModelFileError, UnsupportedError
@@ -15,15 +18,35 @@ if TYPE_CHECKING:
 
 ROPE_NEIGHBOURS = 0  # ggml's number for RoPE that pairs each even value with the next
 
+Edit: TypeAlias = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+
+
+class TensorMap(Protocol):
+    """Is told which module of transformers each GGUF tensor comes from. Conversion and LoRA both listen."""
+
+    def copy(self, name: str, source: str, *shape: int, edit: Edit | None = None, group: int = 1) -> None:
+        """The weight `name` is the module `source`'s, and so is its bias if the module has one.
+
+        `edit` is given some of the rows, a multiple of `group`, and returns as many. For a matrix it may only
+        reorder or scale rows, of any width, since it is also given the left factor of a LoRA update.
+        """
+
+    def embedding_and_output(self, embedding: str, output: str, *shape: int) -> None:
+        """The modules of `token_embd` and `output`, which a model may tie."""
+
+    def ignore(self, source: str) -> None:
+        """Leave out a stored tensor, by its full name, if it is there."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
     name: str  # as in `general.architecture`
     forward: Callable[[Graph, Hyperparams, Weights], Tensor]
     rope_type: int
-    # For conversion: the `model_type`s of config.json, and what states the GGUF's keys and tensors.
+    # For conversion: the `model_type`s of config.json, what reads that file, and the tensors' sources.
     model_types: tuple[str, ...]
-    convert: Callable[["Checkpoint"], None]
+    read_config: Callable[["Checkpoint"], Hyperparams]
+    map_tensors: Callable[[TensorMap, Hyperparams], None]
 
 
 _registered: dict[str, Architecture] = {}

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..builder import Graph, Tensor, Weights
 from ..hyperparams import Hyperparams
-from . import ROPE_NEIGHBOURS, Architecture, register
+from . import ROPE_NEIGHBOURS, Architecture, TensorMap, register
 
 if TYPE_CHECKING:
     from ..convert.checkpoint import Checkpoint
@@ -41,11 +41,14 @@ def forward(g: Graph, hp: Hyperparams, w: Weights) -> Tensor:
     return g.output(g.rms_norm(x, w("output_norm", d), hp.rms_eps), head)
 
 
-def convert(c: "Checkpoint") -> None:
+def read_config(c: "Checkpoint") -> Hyperparams:
     c.require("hidden_act", "silu", "swish")
     # Mistral has a window unless its config says null. Llama ignores the key.
     windowed = c.config.text("model_type") == "mistral" and c.config.get("sliding_window", 4096) is not None
-    hp = c.read_hyperparams(sliding_window=c.config.count("sliding_window", 4096) if windowed else None)
+    return c.read_hyperparams(sliding_window=c.config.count("sliding_window", 4096) if windowed else None)
+
+
+def map_tensors(c: TensorMap, hp: Hyperparams) -> None:
     d, d_head, d_ff = hp.n_embd, hp.head_size, hp.n_ff
     d_q, d_kv = hp.n_head * d_head, hp.n_head_kv * d_head
 
@@ -75,6 +78,7 @@ register(
         forward=forward,
         rope_type=ROPE_NEIGHBOURS,
         model_types=("llama", "mistral"),
-        convert=convert,
+        read_config=read_config,
+        map_tensors=map_tensors,
     )
 )

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ..architectures import Edit
 from ..errors import ModelFileError, UnsupportedError
 from ..hyperparams import Hyperparams
 from .config import read_config, read_hyperparams
@@ -18,7 +19,6 @@ from .safetensors import StoredTensor, read_tensors
 logger = logging.getLogger(__name__)
 
 Floats: TypeAlias = NDArray[np.float32]
-Edit: TypeAlias = Callable[[Floats], Floats]
 
 SLICE_VALUES = 1 << 20  # 4 MB as F32, so that a slice and its copies stay small
 
@@ -31,7 +31,7 @@ class PlannedTensor:
 
 
 class Checkpoint:
-    """A transformers folder, and the GGUF keys and tensors that its architecture makes of it.
+    """A transformers folder, and the GGUF keys and tensors that its architecture makes of it. A `TensorMap`.
 
     Only headers are read here, so a folder that does not fit its config fails before anything is written.
     """
@@ -43,7 +43,7 @@ class Checkpoint:
         self.keys: dict[str, int | float | str] = {}  # without the architecture's prefix
         self.tensors: list[PlannedTensor] = []
         self._unused = read_tensors(folder)
-        self.architecture.convert(self)
+        self.architecture.map_tensors(self, self.architecture.read_config(self))
         if self._unused:
             raise UnsupportedError(
                 f"'{folder}' has {len(self._unused)} tensor(s) that its architecture does not use, such as "
@@ -72,10 +72,6 @@ class Checkpoint:
         return hyperparams
 
     def copy(self, name: str, source: str, *shape: int, edit: Edit | None = None, group: int = 1) -> None:
-        """Make the weight `name` from the module `source`, and its bias if the module has one.
-
-        `edit` is given some of the rows, a multiple of `group`, and returns as many.
-        """
         self._plan(f"{name}.weight", self._take(f"{source}.weight", shape), edit, group)
         if f"{source}.bias" in self._unused:
             self._plan(f"{name}.bias", self._take(f"{source}.bias", shape[:1]), edit, group)
@@ -90,7 +86,6 @@ class Checkpoint:
             self.copy("output", output, *shape)
 
     def ignore(self, source: str) -> None:
-        """Leave out a stored tensor, by its full name, if it is there."""
         self._unused.pop(source, None)
 
     def _take(self, source: str, shape: tuple[int, ...]) -> StoredTensor:

@@ -1,0 +1,98 @@
+"""PEFT's adapters: a folder with a config, and safetensors named after the modules of transformers."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..architectures import Edit, find_architecture
+from ..convert.safetensors import StoredTensor, _read_header
+from ..errors import ModelFileError, ModelNotFoundError, UnsupportedError
+from ..gguf_file import GGUFFile
+from ..hyperparams import Hyperparams
+from .fitting import EMBEDDING, OUTPUT, Fitting
+from .lora import Floats, Update
+from .peft_config import PeftConfig
+
+CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+
+_FACTOR = re.compile(r"(?P<module>.+)\.lora_(?:([AB])\.weight|embedding_([AB]))")
+_COPY = re.compile(r"(?P<module>.+?)(?:\.base_layer)?\.weight")
+
+
+class _Target(NamedTuple):
+    name: str
+    edit: Edit | None = None
+
+
+class _Targets:
+    """The GGUF tensor of each module, as the model's architecture states it for conversion."""
+
+    def __init__(self, model: GGUFFile) -> None:
+        self._by_module: dict[str, _Target] = {}
+        architecture = find_architecture(model.metadata.get("general.architecture"))
+        architecture.map_tensors(self, Hyperparams.from_file(model))
+
+    def copy(self, name: str, source: str, *shape: int, edit: Edit | None = None, group: int = 1) -> None:
+        self._by_module[source] = _Target(f"{name}.weight", edit)
+
+    def embedding_and_output(self, embedding: str, output: str, *shape: int) -> None:
+        self._by_module |= {embedding: _Target(EMBEDDING), output: _Target(OUTPUT)}
+
+    def ignore(self, source: str) -> None:
+        pass
+
+    def find(self, module: str) -> _Target | None:
+        # An adapter for embeddings is trained on the decoder alone, whose names start a level down.
+        return self._by_module.get(module) or self._by_module.get(f"model.{module}")
+
+
+def read_updates(weights: Path, model: GGUFFile) -> Iterator[Update]:
+    _require_files(weights)
+    config, fitting, targets = PeftConfig(weights.with_name(CONFIG)), Fitting(weights, model), _Targets(model)
+    pairs: dict[_Target, tuple[str, dict[str, StoredTensor]]] = {}
+    for tensor in _read_header(weights):
+        name = tensor.name.removeprefix("base_model.model.")
+        match = _FACTOR.fullmatch(name) or _COPY.fullmatch(name)
+        if match is None:
+            raise UnsupportedError(
+                f"'{weights}' has the tensor '{name}', which is not one of LoRA's matrices."
+            )
+        if (target := targets.find(match["module"])) is None:
+            raise fitting.lacks(name)
+        tensor.require_float()
+        if match.re is _FACTOR:
+            halves = pairs.setdefault(target, (match["module"], {}))[1]
+            if halves.setdefault(match[2] or match[3], tensor) is not tensor:
+                raise ModelFileError(f"'{weights}' is damaged: it has '{name}' under two names.")
+        elif target.name in (EMBEDDING, OUTPUT):  # PEFT saves these whenever either has an update
+            fitting.require_unchanged(name, target.name, tensor.shape, tensor.rows)
+        else:
+            raise UnsupportedError(f"'{weights}' replaces all of '{name}', but only LoRA can be applied.")
+    for target, (module, halves) in pairs.items():
+        if missing := {"A", "B"} - halves.keys():
+            raise ModelFileError(f"'{weights}' lacks the matrix lora_{missing.pop()} of '{module}'.")
+        a, b = halves["A"], halves["B"]
+        if target.name == EMBEDDING:  # PEFT sees a lookup as a product with the table's transpose
+            rank = fitting.rank(module, target.name, b.shape[::-1], a.shape[::-1])
+            yield Update(target.name, _values(b).T, _values(a).T, config.strength(module, rank))
+        else:
+            rank = fitting.rank(module, target.name, a.shape, b.shape)
+            rows = target.edit(_values(b)) if target.edit else _values(b)
+            yield Update(target.name, _values(a), rows, config.strength(module, rank))
+
+
+def _values(tensor: StoredTensor) -> Floats:
+    return tensor.rows(0, tensor.shape[0])
+
+
+def _require_files(weights: Path) -> None:
+    folder = weights.parent
+    if not (folder / CONFIG).is_file():
+        raise ModelNotFoundError(f"'{folder}' is not a PEFT adapter: it lacks the file '{CONFIG}'.")
+    if not weights.is_file() and weights.with_suffix(".bin").exists():
+        raise UnsupportedError(
+            f"'{folder}' holds its adapter as a pickle, {weights.stem}.bin. Save it as safetensors with PEFT."
+        )
+    if not weights.is_file():
+        raise ModelNotFoundError(f"The adapter in '{folder}' lacks the file '{weights.name}'.")
