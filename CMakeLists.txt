@@ -20,6 +20,7 @@ pybind11_add_module(_native NO_EXTRAS
     src/bindings/text.cpp
     src/context.cpp
     src/kv_cache.cpp
+    src/kv_edits.cpp
     src/sampler.cpp
     src/sentencepiece.cpp
 )

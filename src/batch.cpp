@@ -13,22 +13,25 @@ void check_sequence_id(int32_t id) {
     }
 }
 
-Batch::Batch(std::vector<int32_t> token_ids, std::vector<int32_t> token_positions,
-             const std::vector<int32_t> &seq_counts, std::vector<int32_t> seq_ids,
-             std::vector<bool> wanted_tokens)
+Batch::Batch(std::vector<int32_t> token_ids, std::vector<float> token_embeddings,
+             std::vector<int32_t> token_positions, const std::vector<int32_t> &seq_counts,
+             std::vector<int32_t> seq_ids, std::vector<bool> wanted_tokens)
     : tokens(std::move(token_ids)),
+      embeddings(std::move(token_embeddings)),
       positions(std::move(token_positions)),
       wanted(std::move(wanted_tokens)),
       seq_ids_(std::move(seq_ids)),
       starts_{0} {
-    if (tokens.empty()) throw std::invalid_argument("The batch holds no tokens.");
+    if (positions.empty()) throw std::invalid_argument("The batch holds no tokens.");
     for (const int32_t count : seq_counts) {
         if (count < 1)
             throw std::invalid_argument("Token " + std::to_string(starts_.size() - 1) +
                                         " of the batch belongs to no sequence.");
         starts_.push_back(starts_.back() + static_cast<size_t>(count));
     }
-    if (positions.size() != size() || wanted.size() != size() || seq_counts.size() != size() ||
+    const bool has_inputs =
+        embeddings.empty() ? tokens.size() == size() : tokens.empty() && embeddings.size() % size() == 0;
+    if (!has_inputs || wanted.size() != size() || seq_counts.size() != size() ||
         starts_.back() != seq_ids_.size()) {
         throw std::invalid_argument("The arrays of the batch differ in length.");
     }

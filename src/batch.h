@@ -20,12 +20,13 @@ public:
         size_t size() const { return static_cast<size_t>(last - first); }
     };
 
-    // Token i belongs to the next seq_counts[i] of seq_ids.
-    Batch(std::vector<int32_t> token_ids, std::vector<int32_t> token_positions,
-          const std::vector<int32_t> &seq_counts, std::vector<int32_t> seq_ids,
-          std::vector<bool> wanted_tokens);
+    // It has ids or embeddings, not both. Token i belongs to the next seq_counts[i] of seq_ids.
+    Batch(std::vector<int32_t> token_ids, std::vector<float> token_embeddings,
+          std::vector<int32_t> token_positions, const std::vector<int32_t> &seq_counts,
+          std::vector<int32_t> seq_ids, std::vector<bool> wanted_tokens);
 
-    size_t size() const { return tokens.size(); }
+    size_t size() const { return positions.size(); }
+    size_t embedding_width() const { return embeddings.size() / size(); }
     size_t n_wanted() const;
     Sequences sequences(size_t token) const {
         return {&seq_ids_[starts_[token]], seq_ids_.data() + starts_[token + 1]};
@@ -35,7 +36,9 @@ public:
     // they are computed once, and the other sequences get their rows before going on.
     size_t piece_end(size_t begin, size_t max_tokens) const;
 
-    const std::vector<int32_t> tokens, positions;
+    const std::vector<int32_t> tokens;
+    const std::vector<float> embeddings;
+    const std::vector<int32_t> positions;
     const std::vector<bool> wanted;
 
 private:

@@ -5,32 +5,24 @@
 #include <string>
 
 namespace llama_cpp {
-namespace {
 
-Owned<ggml_plan> make_plan(const ggml_graph *graph, ggml_id output, const Context::Options &options,
-                           ggml_cache *store) {
-    const ggml_plan_options plan{options.backends.data(), static_cast<int32_t>(options.backends.size()),
-                                 options.n_ubatch, std::max(options.n_threads, options.n_threads_batch),
-                                 store};
-    return make_owned(ggml_plan_free, ggml_plan_new, graph, output, &plan);
-}
-
-}  // namespace
-
-Context::Context(const ggml_graph *graph, ggml_id output, const Options &options)
+Context::Context(const Pass &pass, const Options &options)
     : options_(options),
       store_(make_owned(ggml_cache_free, ggml_cache_new, options.type_k, options.type_v)),
-      plan_(make_plan(graph, output, options, store_.get())),
-      cache_(store_.get()) {
-    ggml_shape shape;
-    check(ggml_graph_shape(graph, output, &shape));
-    for (int dim = 0; dim + 1 < shape.n_dims; dim++) output_width_ *= static_cast<size_t>(shape.ne[dim]);
-}
+      planned_(plan(pass)),
+      cache_(store_.get()) {}
 
-void Context::set_limits(size_t n_ctx, size_t n_per_sequence, size_t n_bytes) {
-    cache_.limit_bytes(n_bytes);
-    n_ctx_ = n_ctx;
-    n_per_sequence_ = n_per_sequence;
+Context::Planned Context::plan(const Pass &pass) const {
+    const ggml_plan_options options{options_.backends.data(), static_cast<int32_t>(options_.backends.size()),
+                                    options_.n_ubatch, std::max(options_.n_threads, options_.n_threads_batch),
+                                    store_.get()};
+    Planned planned{make_owned(ggml_plan_free, ggml_plan_new, pass.graph, pass.output, &options), 1,
+                    pass.embedding_width, pass.sees_ahead};
+    ggml_shape shape;
+    check(ggml_graph_shape(pass.graph, pass.output, &shape));
+    for (int dim = 0; dim + 1 < shape.n_dims; dim++)
+        planned.output_width *= static_cast<size_t>(shape.ne[dim]);
+    return planned;
 }
 
 void Context::decode(const Batch &batch, bool rewind, float *result, ggml_control control) {
@@ -38,26 +30,65 @@ void Context::decode(const Batch &batch, bool rewind, float *result, ggml_contro
     admit(batch, rewind, transaction);
     for (size_t begin = 0, end; begin < batch.size(); begin = end) {
         end = batch.piece_end(begin, static_cast<size_t>(options_.n_ubatch));
-        result += decode_piece(batch, begin, end, result, control) * output_width_;
+        result += decode_piece(batch, begin, end, result, control) * output_width();
     }
     transaction.commit();
 }
 
-void Context::share(int32_t source, int32_t target, size_t n_rows) {
+void Context::share(int32_t source, size_t first_row, size_t n_rows, int32_t target, size_t n_kept) {
     check_sequence_id(source);
     check_sequence_id(target);
-    if (source == target || n_rows > cache_.sequence(source).rows.size()) {
+    const size_t n_held = cache_.sequence(source).rows.size();
+    if (source == target || first_row > n_held || n_rows > n_held - first_row ||
+        n_kept > cache_.sequence(target).rows.size()) {
         throw std::invalid_argument(
             "A sequence can only share rows that it holds, and with another sequence.");
     }
+    cache_.check_length(target, n_kept + n_rows);
     KvCache::Transaction transaction(cache_);
-    transaction.include(target, 0);
-    cache_.append_shared(source, 0, n_rows, target);
+    transaction.include(target, n_kept);
+    if (n_rows) check_next_position(target, cache_.sequence(source).rows[first_row].position);
+    cache_.append_shared(source, first_row, n_rows, target);
     transaction.commit();
+}
+
+void Context::restore(int32_t id, const std::vector<int32_t> &positions, const uint8_t *rows) {
+    check_sequence_id(id);
+    const size_t n_held = cache_.sequence(id).rows.size();
+    cache_.check_token_count(cache_.token_count(), positions.size());
+    cache_.check_length(id, n_held + positions.size());
+    KvCache::Transaction transaction(cache_);
+    transaction.include(id, n_held);
+    for (const int32_t position : positions) {
+        check_next_position(id, position);
+        cache_.append(id, position);
+        cache_.write_last_row(id, rows);
+        rows += cache_.bytes_per_token();
+    }
+    transaction.commit();
+}
+
+// Edits may leave rows at the same position, which a decode never adds.
+void Context::check_next_position(int32_t id, int32_t position) const {
+    const std::vector<KvCache::Row> &rows = cache_.sequence(id).rows;
+    if (position < (rows.empty() ? 0 : rows.back().position))
+        throw std::invalid_argument("The rows of sequence " + std::to_string(id) + " are out of order.");
 }
 
 // Checks the whole batch before any of it is computed.
 void Context::admit(const Batch &batch, bool rewind, KvCache::Transaction &transaction) {
+    if (batch.embedding_width() != planned_.embedding_width) {
+        throw std::invalid_argument("The batch has " + std::to_string(batch.embedding_width()) +
+                                    " floats for each token, but the model reads " +
+                                    std::to_string(planned_.embedding_width) + ".");
+    }
+    if (planned_.sees_ahead && batch.piece_end(0, static_cast<size_t>(options_.n_ubatch)) < batch.size()) {
+        throw std::invalid_argument(
+            "Without causal attention a batch is computed at once. So it can have n_ubatch=" +
+            std::to_string(options_.n_ubatch) + " tokens, and this one has " + std::to_string(batch.size()) +
+            ". If any is in several sequences, all must be in the same ones.");
+    }
+
     struct End {
         size_t n_rows;
         int32_t position;
@@ -87,18 +118,8 @@ void Context::admit(const Batch &batch, bool rewind, KvCache::Transaction &trans
         }
     }
 
-    const size_t n_held = transaction.token_count();
-    if (n_held + batch.size() > n_ctx_) {
-        throw ContextFull("The cache would hold " + std::to_string(n_held + batch.size()) + " tokens (" +
-                          std::to_string(batch.size()) + " of them new), but n_ctx is " +
-                          std::to_string(n_ctx_) + ". Drop some, or raise n_ctx.");
-    }
-    for (const auto &[id, end] : ends) {
-        if (end.n_rows <= n_per_sequence_) continue;
-        throw ContextFull("Sequence " + std::to_string(id) + " would hold " + std::to_string(end.n_rows) +
-                          " tokens, but one holds at most " + std::to_string(n_per_sequence_) +
-                          " (the trained length, unless n_ctx is set). Drop some, or set n_ctx.");
-    }
+    cache_.check_token_count(transaction.token_count(), batch.size());
+    for (const auto &[id, end] : ends) cache_.check_length(id, end.n_rows);
 }
 
 size_t Context::decode_piece(const Batch &batch, size_t begin, size_t end, float *result,
@@ -112,6 +133,7 @@ size_t Context::decode_piece(const Batch &batch, size_t begin, size_t end, float
 
     for (auto *each : {&tokens_, &positions_, &outputs_, &segment_ids_}) each->clear();
     segments_.clear();
+    embeddings_.clear();
     places_.resize(end - begin);
     for (const size_t token : order_) {
         const int32_t id = owner(token);
@@ -121,8 +143,13 @@ size_t Context::decode_piece(const Batch &batch, size_t begin, size_t end, float
         }
         segments_.back().n_tokens++;
         cache_.append(id, batch.positions[token]);
-        places_[token - begin] = static_cast<int32_t>(tokens_.size());
-        tokens_.push_back(batch.tokens[token]);
+        places_[token - begin] = static_cast<int32_t>(positions_.size());
+        if (const size_t width = batch.embedding_width()) {
+            const float *row = &batch.embeddings[token * width];
+            embeddings_.insert(embeddings_.end(), row, row + width);
+        } else {
+            tokens_.push_back(batch.tokens[token]);
+        }
         positions_.push_back(batch.positions[token]);
     }
     for (size_t token = begin; token < end; token++)
@@ -135,9 +162,10 @@ size_t Context::decode_piece(const Batch &batch, size_t begin, size_t end, float
     for (size_t i = 0; i < segments_.size(); i++)
         segments_[i].pages = page_lists_.data() + i * page_lists_.size() / segments_.size();
 
-    control.n_threads = tokens_.size() == 1 ? options_.n_threads : options_.n_threads_batch;
-    const ggml_run run{static_cast<int32_t>(tokens_.size()),
+    control.n_threads = positions_.size() == 1 ? options_.n_threads : options_.n_threads_batch;
+    const ggml_run run{static_cast<int32_t>(positions_.size()),
                        tokens_.data(),
+                       embeddings_.data(),
                        positions_.data(),
                        static_cast<int32_t>(segments_.size()),
                        segments_.data(),
@@ -145,7 +173,7 @@ size_t Context::decode_piece(const Batch &batch, size_t begin, size_t end, float
                        outputs_.data(),
                        result,
                        control};
-    check(ggml_plan_run(plan_.get(), &run));
+    check(ggml_plan_run(planned_.plan.get(), &run));
 
     for (const int32_t id : batch.sequences(begin))
         if (id != owner(begin))

@@ -1,14 +1,10 @@
-// Decodes batches: a plan, its KV cache, and the limits on both.
+// Decodes batches: a plan and its KV cache.
 #pragma once
 
 #include "batch.h"
 #include "kv_cache.h"
 
 namespace llama_cpp {
-
-struct ContextFull : std::runtime_error {
-    using std::runtime_error::runtime_error;
-};
 
 class Context {
 public:
@@ -18,36 +14,53 @@ public:
         ggml_type type_k, type_v;
     };
 
-    Context(const ggml_graph *graph, ggml_id output, const Options &options);
+    struct Pass {
+        const ggml_graph *graph;
+        ggml_id output;
+        size_t embedding_width;  // 0 if it reads token ids
+        bool sees_ahead;         // in any attention op
+    };
 
-    size_t output_width() const { return output_width_; }
+    Context(const Pass &pass, const Options &options);
+
+    // Runs another graph over the same cache from now on. A failure leaves the old one.
+    void plan_again(const Pass &pass) { planned_ = plan(pass); }
+
+    size_t output_width() const { return planned_.output_width; }
     KvCache &cache() { return cache_; }
-    const ggml_profile *start_profile() { return ggml_plan_start_profile(plan_.get()); }
-
-    void set_limits(size_t n_ctx, size_t n_per_sequence, size_t n_bytes);
+    const ggml_profile *start_profile() { return ggml_plan_start_profile(planned_.plan.get()); }
 
     // Writes a row of `result` for each wanted token. With `rewind`, the first token's sequence first drops
     // what it holds from that token's position on. A failure leaves the cache as it was.
     void decode(const Batch &batch, bool rewind, float *result, ggml_control control);
 
-    // Makes `target` the first rows of `source`.
-    void share(int32_t source, int32_t target, size_t n_rows);
+    // `target` keeps its first n_kept rows, and then gets those of `source`.
+    void share(int32_t source, size_t first_row, size_t n_rows, int32_t target, size_t n_kept);
+    // Appends rows that KvCache::read_row gave.
+    void restore(int32_t id, const std::vector<int32_t> &positions, const uint8_t *rows);
 
 private:
+    struct Planned {
+        Owned<ggml_plan> plan;
+        size_t output_width, embedding_width;
+        bool sees_ahead;
+    };
+
+    Planned plan(const Pass &pass) const;
+    void check_next_position(int32_t id, int32_t position) const;
     void admit(const Batch &batch, bool rewind, KvCache::Transaction &transaction);
     // Returns how many rows of `result` it wrote.
     size_t decode_piece(const Batch &batch, size_t begin, size_t end, float *result, ggml_control control);
 
     const Options options_;
     const Owned<ggml_cache> store_;
-    const Owned<ggml_plan> plan_;
+    Planned planned_;
     KvCache cache_;
-    size_t output_width_ = 1;
-    size_t n_ctx_ = SIZE_MAX, n_per_sequence_ = SIZE_MAX;
 
     // The piece that the engine reads. They keep their memory from one decode to the next.
     std::vector<size_t> order_;
     std::vector<int32_t> tokens_, positions_, outputs_, places_, segment_ids_;
+    std::vector<float> embeddings_;
     std::vector<ggml_segment> segments_;
     std::vector<const int32_t *> page_lists_;
 };

@@ -6,8 +6,6 @@
 namespace llama_cpp {
 namespace {
 
-constexpr size_t kPageRows = GGML_PAGE_ROWS;
-
 size_t pages_for(size_t n_rows) { return (n_rows + kPageRows - 1) / kPageRows; }
 
 // How many of n rows lie in one page, both from `from` and from `to`.
@@ -15,8 +13,10 @@ size_t run_length(size_t from, size_t to, size_t n) {
     return std::min({n, kPageRows - from % kPageRows, kPageRows - to % kPageRows});
 }
 
-ggml_cache_row locate(const std::vector<int32_t> &pages, size_t row) {
-    return {pages[row / kPageRows], static_cast<int32_t>(row % kPageRows)};
+size_t stored_bytes(const ggml_cache_shape &shape, ggml_type type, int32_t head_size) {
+    const ggml_type_info &info = *ggml_type_lookup(type);
+    return static_cast<size_t>(int64_t{head_size} / info.block_weights * info.block_bytes * shape.n_heads *
+                               shape.n_layers);
 }
 
 // So that the next push_back cannot fail after a reference was taken for it.
@@ -97,20 +97,41 @@ size_t KvCache::page_count() const {
     return count;
 }
 
-size_t KvCache::row_bytes(size_t group) const {
-    const auto bytes = [](ggml_type type, int32_t n) {
-        const ggml_type_info &info = *ggml_type_lookup(type);
-        return int64_t{n} / info.block_weights * info.block_bytes;
-    };
+size_t KvCache::key_bytes(size_t group) const {
     const ggml_cache_shape &shape = *ggml_cache_group(store_, static_cast<int32_t>(group));
-    const int64_t head_bytes = bytes(shape.type_k, shape.key_size) + bytes(shape.type_v, shape.value_size);
-    return static_cast<size_t>(head_bytes * shape.n_heads * shape.n_layers);
+    return stored_bytes(shape, shape.type_k, shape.key_size);
+}
+
+size_t KvCache::row_bytes(size_t group) const {
+    const ggml_cache_shape &shape = *ggml_cache_group(store_, static_cast<int32_t>(group));
+    return key_bytes(group) + stored_bytes(shape, shape.type_v, shape.value_size);
 }
 
 size_t KvCache::bytes_per_token() const {
     size_t total = 0;
     for (size_t group = 0; group < pages_.size(); group++) total += row_bytes(group);
     return total;
+}
+
+void KvCache::check_token_count(size_t n_held, size_t n_new) const {
+    if (n_held + n_new <= limits_.n_ctx) return;
+    throw ContextFull("The cache would hold " + std::to_string(n_held + n_new) + " tokens (" +
+                      std::to_string(n_new) + " of them new), but n_ctx is " + std::to_string(limits_.n_ctx) +
+                      ". Drop some, or raise n_ctx.");
+}
+
+void KvCache::check_length(int32_t id, size_t n_rows) const {
+    if (n_rows <= limits_.n_per_sequence) return;
+    throw ContextFull("Sequence " + std::to_string(id) + " would hold " + std::to_string(n_rows) +
+                      " tokens, but one holds at most " + std::to_string(limits_.n_per_sequence) +
+                      " (the trained length, unless n_ctx is set). Drop some, or set n_ctx.");
+}
+
+std::vector<int32_t> KvCache::ids() const {
+    std::vector<int32_t> found;
+    for (const auto &[id, sequence] : sequences_)
+        if (!sequence.rows.empty()) found.push_back(id);
+    return found;
 }
 
 const KvCache::Sequence &KvCache::sequence(int32_t id) const {
@@ -125,6 +146,11 @@ size_t KvCache::n_rows_before(int32_t id, int32_t position) const {
     return static_cast<size_t>(std::partition_point(rows.begin(), rows.end(), is_before) - rows.begin());
 }
 
+std::pair<size_t, size_t> KvCache::rows_in(int32_t id, int32_t p0, int32_t p1) const {
+    const size_t begin = n_rows_before(id, p0);
+    return {begin, std::max(begin, p1 < 0 ? sequence(id).rows.size() : n_rows_before(id, p1))};
+}
+
 void KvCache::append(int32_t id, int32_t position) {
     Sequence &sequence = open(id);
     own_page(sequence, sequence.rows.size());
@@ -136,7 +162,10 @@ void KvCache::append(int32_t id, int32_t position) {
 
 void KvCache::append_shared(int32_t source, size_t first_row, size_t n_rows, int32_t target) {
     Sequence &to = open(target);
-    const Sequence &from = sequence(source);
+    append_rows(sequence(source), first_row, n_rows, to);
+}
+
+void KvCache::append_rows(const Sequence &from, size_t first_row, size_t n_rows, Sequence &to) {
     for (size_t row = first_row; row < first_row + n_rows;) {
         const size_t at = to.rows.size(), count = run_length(row, at, first_row + n_rows - row);
         if (row % kPageRows == 0 && at % kPageRows == 0) {
@@ -159,9 +188,30 @@ void KvCache::remove(int32_t id, int32_t p0, int32_t p1) {
     auto each = id < 0 ? sequences_.begin() : sequences_.lower_bound(id);
     while (each != sequences_.end() && (id < 0 || each->first == id)) {
         Sequence &sequence = each->second;
-        remove_rows(sequence, n_rows_before(each->first, p0),
-                    p1 < 0 ? sequence.rows.size() : n_rows_before(each->first, p1));
+        const auto [begin, end] = rows_in(each->first, p0, p1);
+        remove_rows(sequence, begin, end);
         each = sequence.rows.empty() ? sequences_.erase(each) : std::next(each);
+    }
+}
+
+// The engine wants both parts aligned, and the caller's bytes may lie anywhere.
+void KvCache::read_row(int32_t id, size_t row, uint8_t *bytes) const {
+    for (size_t group = 0; group < pages_.size(); group++) {
+        std::vector<uint8_t> keys(key_bytes(group)), values(row_bytes(group) - keys.size());
+        check(ggml_cache_read_row(store_, static_cast<int32_t>(group), locate(sequence(id).pages[group], row),
+                                  keys.data(), values.data()));
+        bytes = std::copy(values.begin(), values.end(), std::copy(keys.begin(), keys.end(), bytes));
+    }
+}
+
+void KvCache::write_last_row(int32_t id, const uint8_t *bytes) {
+    const Sequence &own = sequence(id);
+    for (size_t group = 0; group < pages_.size(); bytes += row_bytes(group++)) {
+        const std::vector<uint8_t> keys(bytes, bytes + key_bytes(group)),
+            values(bytes + keys.size(), bytes + row_bytes(group));
+        check(ggml_cache_write_row(store_, static_cast<int32_t>(group),
+                                   locate(own.pages[group], own.rows.size() - 1), keys.data(),
+                                   values.data()));
     }
 }
 
@@ -175,9 +225,9 @@ int32_t KvCache::take_page(size_t group) {
     size_t n_bytes = kPageRows * row_bytes(group);
     for (size_t each = 0; each < pages_.size(); each++)
         n_bytes += pages_[each].n_held() * kPageRows * row_bytes(each);
-    if (n_bytes > max_bytes_) {
+    if (n_bytes > limits_.n_bytes) {
         const std::string message = "The cache would take " + std::to_string(n_bytes) +
-                                    " bytes, and may take " + std::to_string(max_bytes_) +
+                                    " bytes, and may take " + std::to_string(limits_.n_bytes) +
                                     ". Each sequence takes whole pages of " + std::to_string(kPageRows) +
                                     " positions, so use fewer sequences.";
         throw EngineFailure(GGML_ERROR_MEMORY, message.c_str());

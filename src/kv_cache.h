@@ -10,6 +10,16 @@
 
 namespace llama_cpp {
 
+struct ContextFull : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
+constexpr size_t kPageRows = GGML_PAGE_ROWS;
+
+inline ggml_cache_row locate(const std::vector<int32_t> &pages, size_t row) {
+    return {pages[row / kPageRows], static_cast<int32_t>(row % kPageRows)};
+}
+
 // Numbers with reference counts.
 class Counts {
 public:
@@ -18,6 +28,8 @@ public:
     bool is_shared(int32_t id) const { return counts_[static_cast<size_t>(id)] > 1; }
     size_t n_held() const { return n_held_; }
     int32_t lowest_free();
+    // So that holding as many new numbers cannot fail.
+    void reserve(size_t n_more) { counts_.reserve(counts_.size() + n_more); }
 
 private:
     std::vector<uint32_t> counts_;
@@ -34,6 +46,12 @@ public:
     struct Sequence {
         std::vector<Row> rows;
         std::vector<std::vector<int32_t>> pages;  // for each group of layers
+    };
+
+    struct Limits {
+        size_t n_ctx = SIZE_MAX, n_per_sequence = SIZE_MAX;
+        // Of the pages, which hold more than the tokens: each sequence has one that is partly filled.
+        size_t n_bytes = SIZE_MAX;
     };
 
     // Changes to some sequences, which are undone unless they are committed.
@@ -66,9 +84,12 @@ public:
     size_t token_count() const { return cells_.n_held(); }
     size_t page_count() const;
     size_t bytes_per_token() const;
-    // Bounds the pages, which hold more than the tokens: each sequence has one that is partly filled.
-    void limit_bytes(size_t n_bytes) { max_bytes_ = n_bytes; }
+    void set_limits(const Limits &limits) { limits_ = limits; }
+    // Each throws ContextFull.
+    void check_token_count(size_t n_held, size_t n_new) const;
+    void check_length(int32_t id, size_t n_rows) const;
 
+    std::vector<int32_t> ids() const;
     // Empty for an id that holds nothing.
     const Sequence &sequence(int32_t id) const;
     size_t n_rows_before(int32_t id, int32_t position) const;
@@ -81,7 +102,35 @@ public:
     // Drops positions in [p0, p1). A negative id is every sequence, and a negative bound is open.
     void remove(int32_t id, int32_t p0, int32_t p1);
 
+    // Each of these happens whole or not at all. `copy` adds to what the target holds, in position order.
+    void copy(int32_t source, int32_t target, int32_t p0, int32_t p1);
+    // Position p becomes p / divisor + delta, and a row that falls below 0 is dropped.
+    void move(int32_t id, int32_t p0, int32_t p1, int32_t divisor, int32_t delta);
+
+    // A row is bytes_per_token() long: for each group its keys, then its values, as the engine gives them.
+    void read_row(int32_t id, size_t row, uint8_t *bytes) const;
+    void write_last_row(int32_t id, const uint8_t *bytes);
+
 private:
+    struct Pick {
+        const Sequence *sequence;
+        size_t row;
+        int32_t position;  // that the row is sorted by
+    };
+
+    // A sequence that no id names. It gives back its pages when it goes.
+    struct Draft : Sequence {
+        explicit Draft(KvCache &owner) : cache(owner) { pages.resize(cache.pages_.size()); }
+        Draft(const Draft &) = delete;
+        ~Draft() { cache.release(*this, 0, 0); }
+        KvCache &cache;
+    };
+
+    std::pair<size_t, size_t> rows_in(int32_t id, int32_t p0, int32_t p1) const;
+    void append_rows(const Sequence &from, size_t first_row, size_t n_rows, Sequence &to);
+    void gather(const std::vector<Pick> &picks, Sequence &to);
+    void reposition(Sequence &sequence, const std::vector<Pick> &picks);
+    size_t key_bytes(size_t group) const;
     Sequence &open(int32_t id);
     size_t row_bytes(size_t group) const;
     int32_t take_page(size_t group);
@@ -95,7 +144,7 @@ private:
 
     ggml_cache *store_;
     std::vector<Counts> pages_;  // for each group
-    size_t max_bytes_ = SIZE_MAX;
+    Limits limits_;
     Counts cells_;
     std::map<int32_t, Sequence> sequences_;
 };

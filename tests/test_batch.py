@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from llama_cpp import ArgumentError, ArgumentTypeError, Batch, UnsupportedError
+from llama_cpp import ArgumentError, ArgumentTypeError, Batch
 
 
 def rows(batch):
@@ -78,10 +78,9 @@ def test_limits():
         lambda: setattr(batch, "n_tokens", 2),
         lambda: Batch(0, 0, 1),
         lambda: Batch(2**20, 0, 2**16),
+        lambda: Batch(2**20, 2**12),
         lambda: Batch.get_one([1, 2], 3, 0, 0),
         lambda: Batch.get_one([1, 2], 2, 2**31 - 1, 0),
     ):
         with pytest.raises(ArgumentError):
             refused()
-    with pytest.raises(UnsupportedError, match="n_embd"):
-        Batch(1, 64, 1)

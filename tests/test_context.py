@@ -208,3 +208,24 @@ def test_threads_take_turns_until_the_context_is_closed(model):
     for thread in threads:
         thread.join(DEADLINE)
     assert outcomes == [ClosedError] * 4
+
+
+def test_timings_count_prompts_and_single_tokens_apart(tiny_gguf, capsys):
+    context = Context(Model(tiny_gguf))
+    context.eval(random_tokens(9), 0)
+    for position in (9, 10):
+        context.eval([5], position)
+    context.synchronize()
+
+    timings = context.timings
+    assert (timings.n_p_eval, timings.n_eval, timings.n_sample) == (9, 2, 0)
+    assert min(timings.t_load_ms, timings.t_p_eval_ms, timings.t_eval_ms) > 0
+    assert timings.t_end_ms - timings.t_start_ms > timings.t_p_eval_ms + timings.t_eval_ms
+    context.print_timings()
+    printed = capsys.readouterr()
+    assert not printed.out and "9 tokens" in printed.err
+
+    context.reset_timings()
+    assert (context.timings.n_eval, context.timings.t_p_eval_ms) == (0, 0)
+    assert context.timings.t_load_ms == timings.t_load_ms
+    assert context.timings.t_start_ms >= timings.t_end_ms

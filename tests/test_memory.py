@@ -1,11 +1,14 @@
 """Peak memory stays near the size of the file."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from api_support import run_python
+from llama_cpp import Model
 from tiny_models import write_llama
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads /proc")
@@ -34,3 +37,34 @@ def test_peak_memory(large_gguf, monkeypatch, use_mmap, repack):
     peak = int(subprocess.check_output([sys.executable, "-c", PEAK, large_gguf, str(use_mmap)]))
     cache = 512 * 10 * 2 * 128 * 2  # positions, layers, keys and values, their width, F16
     assert peak < 1.1 * large_gguf.stat().st_size + cache + 200e6
+
+
+def test_use_mlock_locks_the_weights_until_they_are_freed(tiny_gguf):
+    def locked():
+        return int(re.search(r"VmLck:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+    with Model(tiny_gguf, use_mlock=True) as model:
+        assert locked() >= model.size
+    assert locked() == 0
+
+
+def test_memory_that_cannot_be_locked_is_a_warning(tiny_gguf):
+    result = run_python(
+        """
+        import os, resource, shutil, sys, tempfile
+        from llama_cpp import Model
+
+        with tempfile.NamedTemporaryFile() as copy:
+            shutil.copy(sys.argv[1], copy.name)
+            Model(copy.name).eval([5])  # does the imports
+            resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, 0))
+            user = os.geteuid()
+            os.seteuid(user or 65534)  # no limit binds root
+            model = Model(copy.name, use_mlock=True)
+            os.seteuid(user)
+        print(len(model.eval([5])))
+        """,
+        tiny_gguf,
+    )
+    assert result.stdout == "272\n", result.stderr
+    assert "RuntimeWarning: use_mlock=True" in result.stderr and "ulimit -l" in result.stderr

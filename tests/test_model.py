@@ -132,12 +132,9 @@ def test_keywords_override_a_copy_of_the_params(tiny_gguf):
         Model(tiny_gguf, {"n_ctx": 8})
 
 
-@pytest.mark.parametrize(
-    ("fields", "text"), [({"n_gpu_layers": -1}, "on the CPU"), ({"use_mlock": True}, "lock")]
-)
-def test_a_wish_that_cannot_be_met_warns_at_the_callers_line(tiny_gguf, fields, text):
-    with pytest.warns(RuntimeWarning, match=text) as caught:
-        Model(tiny_gguf, **fields)
+def test_a_wish_that_cannot_be_met_warns_at_the_callers_line(tiny_gguf):
+    with pytest.warns(RuntimeWarning, match="on the CPU") as caught:
+        Model(tiny_gguf, n_gpu_layers=-1)
     assert [warning.filename for warning in caught] == [__file__]
 
 

@@ -2,6 +2,7 @@
 
 from ._native import GGML_VERSION
 from .batch import Batch
+from .candidates import TokenData, TokenDataArray
 from .completion import Completion
 from .constants import (
     GGML_TYPE_BF16,
@@ -103,6 +104,19 @@ from .errors import (
     OutOfMemoryError,
     SessionFileError,
     UnsupportedError,
+)
+from .functions import (
+    backend_free,
+    backend_init,
+    generate,
+    init_backend,
+    max_devices,
+    numa_init,
+    print_system_info,
+    supports_gpu_offload,
+    supports_mlock,
+    supports_mmap,
+    time_us,
 )
 from .grammar import Grammar, GrammarElement
 from .model import Model
@@ -226,6 +240,19 @@ __all__ = [
     "SessionFileError",
     "Stream",
     "Timings",
+    "TokenData",
+    "TokenDataArray",
     "UnsupportedError",
     "__version__",
+    "backend_free",
+    "backend_init",
+    "generate",
+    "init_backend",
+    "max_devices",
+    "numa_init",
+    "print_system_info",
+    "supports_gpu_offload",
+    "supports_mlock",
+    "supports_mmap",
+    "time_us",
 ]

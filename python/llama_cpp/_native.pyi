@@ -1,7 +1,7 @@
 """The extension module. It is private: the classes in this package wrap it."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,8 +30,11 @@ def cpu_name() -> str: ...
 
 def supported_types() -> list[int]: ...
 def type_name(type: int) -> str: ...
-def quantize(values: _Floats, type: int) -> NDArray[np.uint8]:
-    """Encode along the last axis, to F32, F16, BF16, Q8_0 or Q4_0."""
+def block_size(type: int) -> tuple[int, int]:
+    """The weights and the bytes of one block."""
+
+def quantize(values: _Floats, type: int, importance: _Floats | None = None) -> NDArray[np.uint8]:
+    """Encode along the last axis. `importance` says how much each column's squared error counts."""
 
 def dequantize(blocks: NDArray[np.uint8], type: int) -> _Floats: ...
 
@@ -80,6 +83,9 @@ class Backend:
     def measure(self, n_threads: int) -> _Work:
         """The most that it can do in a second. A figure that it cannot measure is 0."""
 
+    def adopt(self, name: str, values: _Floats) -> Weight:
+        """A copy of a vector or matrix."""
+
     def assign(self, file: File) -> list[Weight]:
         """Every tensor of the file, in its order. `Graph.load_weights` does the loading."""
 
@@ -91,7 +97,11 @@ class Graph:
     def __init__(self) -> None: ...
     def shape(self, x: int) -> tuple[int, ...]: ...
     def load_weights(self, n_threads: int) -> None: ...
+    def lock_weights(self) -> None:
+        """Keep them from being paged out. They must be loaded."""
+
     def tokens(self) -> int: ...
+    def embeddings(self, width: int) -> int: ...
     def positions(self) -> int: ...
     def weight(self, weight: Weight) -> int: ...
     def get_rows(self, table: int, rows: int) -> int: ...
@@ -102,9 +112,16 @@ class Graph:
     def rms_norm(self, x: int, eps: float) -> int: ...
     def mul_mat(self, weight: int, x: int) -> int: ...
     def rope(
-        self, x: int, positions: int, factors: int | None, n_dims: int, base: float, scale: float
+        self,
+        x: int,
+        positions: int,
+        factors: _Floats | None,
+        n_dims: int,
+        base: float,
+        scale: float,
+        gain: float,
     ) -> int: ...
-    def attention(self, q: int, k: int, v: int, scale: float) -> int: ...
+    def attention(self, q: int, k: int, v: int, scale: float, sees_ahead: bool) -> int: ...
 
 class Context:
     """A plan and its KV cache. One call at a time: a second one raises `EngineError`."""
@@ -131,19 +148,26 @@ class Context:
 
     @property
     def page_count(self) -> int: ...
+    @property
+    def output_width(self) -> int: ...
+    def plan_again(self, graph: Graph, output: int) -> None:
+        """Run another graph over the same cache. Its attention ops must be alike."""
+
     def set_limits(self, n_ctx: int, n_per_sequence: int, n_bytes: int) -> None:
         """Bound `token_count`, each sequence's length, and the bytes of all pages."""
 
     def decode(
         self,
-        tokens: _Ints,
+        inputs: _Ints | _Floats,
         positions: _Ints,
         seq_counts: _Ints,
         seq_ids: _Ints,
         wanted: NDArray[np.bool_],
         rewind: bool = False,
     ) -> _Floats:
-        """Return a new `(n_wanted, n_vocab)` array, in the batch's order.
+        """Return a new `(n_wanted, output_width)` array, in the batch's order.
+
+        The inputs are token ids, or a row of floats for each token if the graph reads embeddings.
 
         Token i belongs to the next `seq_counts[i]` entries of `seq_ids`. Each sequence's positions must
         rise past what it holds. With `rewind`, the first token's sequence first drops what it holds from
@@ -159,8 +183,24 @@ class Context:
     def seq_rm(self, seq_id: int, p0: int, p1: int) -> None:
         """Drop positions in [p0, p1). A negative id is every sequence, and a negative bound is open."""
 
-    def seq_share(self, source: int, target: int, n_rows: int) -> None:
-        """Make `target` the first `n_rows` of `source`. Pages are shared and copied on write."""
+    def seq_share(self, source: int, target: int, n_rows: int, first_row: int = 0, n_kept: int = 0) -> None:
+        """`target` keeps `n_kept` rows, and then gets those of `source`. Pages are copied on write."""
+
+    def seq_cp(self, source: int, target: int, p0: int, p1: int) -> None:
+        """Merge positions in [p0, p1) into `target`."""
+
+    def seq_move(self, seq_id: int, p0: int, p1: int, divisor: int, delta: int) -> None:
+        """Each p in [p0, p1) becomes `p // divisor + delta`, or is dropped if that is negative."""
+
+    def seq_ids(self) -> list[int]: ...
+    def seq_rows(self, seq_id: int) -> tuple[_Ints, _Ints]:
+        """Each row's position, and a number that it has in all the sequences that share it."""
+
+    def read_rows(self, seq_id: int, first: int, n_rows: int) -> NDArray[np.uint8]:
+        """`(n_rows, bytes_per_token)`: for each group of layers, the keys and then the values."""
+
+    def restore_rows(self, seq_id: int, positions: _Ints, rows: NDArray[np.uint8]) -> None:
+        """Append what `read_rows` gave."""
 
     def seq_length(self, seq_id: int) -> int: ...
     def seq_pos_max(self, seq_id: int) -> int:
@@ -169,7 +209,7 @@ class Context:
 # Sampling
 
 class Sampler:
-    """Penalties, top-k, top-p, min-p and temperature, in that order, and then one draw."""
+    """The chain of steps that generation uses, and then one draw."""
 
     def __init__(
         self,
@@ -182,12 +222,70 @@ class Sampler:
         frequency_penalty: float,
         presence_penalty: float,
         seed: int,
+        tfs_z: float = 1.0,
+        typical_p: float = 1.0,
+        dynatemp_range: float = 0.0,
+        dynatemp_exponent: float = 1.0,
+        mirostat_mode: int = 0,
+        mirostat_tau: float = 5.0,
+        mirostat_eta: float = 0.1,
+        logit_bias: Sequence[tuple[int, float]] = (),
     ) -> None: ...
-    def sample(self, logits: _Floats, recent: Sequence[int], index: int) -> int:
-        """The draw depends only on the seed and on `index`. The penalties fall on `recent`."""
+    def sample(
+        self, logits: _Floats, recent: Sequence[int], index: int, allowed: NDArray[np.uint32] | None = None
+    ) -> int:
+        """The draw depends only on the seed and on `index`, and a step may be repeated.
 
-    def distribution(self, logits: _Floats, recent: Sequence[int]) -> tuple[_Ints, _Floats]:
+        The penalties fall on `recent`. `allowed` is a grammar's bitmask.
+        """
+
+    def distribution(
+        self,
+        logits: _Floats,
+        recent: Sequence[int],
+        index: int = 0,
+        allowed: NDArray[np.uint32] | None = None,
+    ) -> tuple[_Ints, _Floats]:
         """The tokens that `sample` draws from, and their probabilities."""
+
+class Candidates:
+    """Tokens, and the single steps that change them in place. Each `chance` is from `uniform`."""
+
+    @overload
+    def __init__(self, logits: _Floats, /) -> None: ...
+    @overload
+    def __init__(self, ids: _Ints, logits: _Floats, probs: _Floats, sorted: bool, /) -> None: ...
+    def __len__(self) -> int: ...
+    @property
+    def sorted(self) -> bool: ...
+    def ids(self) -> _Ints: ...
+    def logits(self) -> _Floats: ...
+    def probs(self) -> _Floats: ...
+    def mask(self, allowed: NDArray[np.uint32], /) -> None: ...
+    def penalize(
+        self, recent: Sequence[int], repeat: float, frequency: float, presence: float, /
+    ) -> None: ...
+    def softmax(self) -> None: ...
+    def top_k(self, k: int, /) -> None: ...
+    def top_p(self, p: float, min_keep: int, /) -> None: ...
+    def min_p(self, p: float, min_keep: int, /) -> None: ...
+    def tail_free(self, z: float, min_keep: int, /) -> None: ...
+    def typical(self, p: float, min_keep: int, /) -> None: ...
+    def temperature(self, temperature: float, /) -> None: ...
+    def dynamic_temperature(self, least: float, most: float, exponent: float, /) -> None: ...
+    def greedy(self) -> int: ...
+    def draw(self, chance: float, /) -> int: ...
+    def mirostat(
+        self, chance: float, tau: float, eta: float, mu: float, m: int, n_vocab: int, /
+    ) -> tuple[int, float]: ...
+    def mirostat_v2(self, chance: float, tau: float, eta: float, mu: float, /) -> tuple[int, float]: ...
+
+def uniform(seed: int, index: int, /) -> float:
+    """Number `index` of the stream `seed`, in [0, 1)."""
+
+def token_logprobs(logits: _Floats, token: int, k: int, /) -> tuple[float, list[tuple[int, float]]]: ...
+def log_softmax_at(rows: _Floats, tokens: _Ints, /) -> NDArray[np.float64]: ...
+def guided_logits(logits: _Floats, guidance: _Floats, scale: float, /) -> _Floats: ...
 
 # Text
 

@@ -2,16 +2,19 @@
 
 import numbers
 import operator
+import os
 import reprlib
 from array import array
 from collections.abc import Iterable, Mapping, Set
 from enum import IntEnum
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .errors import ArgumentError, ArgumentTypeError
+from .safe_files import expanded
 
 INT32_MAX = 2**31 - 1
 MAX_SEQ_ID = 65535
@@ -82,6 +85,31 @@ def text(name: str, value: Any) -> str:
     return value
 
 
+def path(name: str, value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike) or not isinstance(spelled := os.fspath(value), str):
+        raise wrong_type(name, value, "a path")
+    if "\0" in spelled or not spelled.strip("/"):
+        raise ArgumentError(f"{name} must name a file or folder, not {spelled!r}.")
+    return Path(expanded(spelled)).absolute()
+
+
+def float_rows(name: str, value: Any, width: int) -> NDArray[np.float32]:
+    """A copy of finite numbers, flat or in rows, as `(n, width)`."""
+    try:
+        given = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError):
+        given = None
+    if given is None or given.dtype.kind not in "fiu" or given.ndim not in (1, 2):
+        raise wrong_type(name, value, "numbers, flat or in rows of one length")
+    if given.size % width or (given.ndim == 2 and given.shape[1] != width):
+        raise ArgumentError(f"{name} has the shape {given.shape}, but must be whole rows of {width} numbers.")
+    with np.errstate(over="ignore"):
+        rows = given.astype(np.float32, order="C").reshape(-1, width)
+    if not np.isfinite(rows).all():
+        raise ArgumentError(f"{name} holds a value that is NaN, or infinite in 32 bits.")
+    return rows
+
+
 def member(name: str, value: Any, kind: type[_Enum]) -> _Enum:
     whole = integer(name, value, -INT32_MAX)
     try:
@@ -100,6 +128,13 @@ def is_sequence(value: object) -> bool:
     if getattr(value, "ndim", None) == 0 or hasattr(value, "model_dump"):
         return False
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray | Mapping | Set)
+
+
+def is_many(prompt: Any) -> bool:
+    """A list of integers is one prompt and a list of dicts is one chat; a list of texts or lists is many."""
+    if not isinstance(prompt, list) or not prompt:
+        return False
+    return isinstance(prompt[0], str) or is_sequence(prompt[0])
 
 
 def token_array(name: str, tokens: Any, n_vocab: int = INT32_MAX) -> NDArray[np.int32]:

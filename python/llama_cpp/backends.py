@@ -12,9 +12,8 @@ logger = logging.getLogger(__name__)
 REPACK_MEMORY_SHARE = 0.75
 
 
-def open_backend(model_bytes: int = 0) -> _native.Backend:
+def open_backend(repack: bool = True) -> _native.Backend:
     """The CPU, on its fastest path unless `LLAMA_CPP_CPU` names a slower one."""
-    repack = repacks(model_bytes)
     try:
         return _native.Backend(os.environ.get("LLAMA_CPP_CPU", "").strip() or None, repack)
     except ArgumentError as error:

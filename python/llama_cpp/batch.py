@@ -2,28 +2,41 @@
 
 from array import array
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import arguments
-from .arguments import MAX_SEQ_ID, integer
-from .errors import ArgumentError, UnsupportedError
+from .arguments import INT32_MAX, MAX_SEQ_ID, integer
+from .errors import ArgumentError
 
 MAX_ENTRIES = 1 << 24  # of max_n_token times max_n_seq
 
 _Ints = NDArray[np.int32]
 
 
+class Columns(NamedTuple):
+    """The arrays that the native `decode` takes."""
+
+    inputs: _Ints | NDArray[np.float32]
+    positions: _Ints
+    seq_counts: _Ints
+    seq_ids: _Ints
+    wanted: NDArray[np.bool_]
+
+
 class Batch:
-    """Room for `max_n_token` tokens, each with a position, up to `max_n_seq` sequences and a logits flag."""
+    """Room for `max_n_token` tokens, each with a position, up to `max_n_seq` sequences and a logits flag.
+
+    With `n_embd`, a token is a vector of that many floats in place of an id.
+    """
 
     def __init__(self, max_n_token: int, n_embd: int = 0, max_n_seq: int = 1) -> None:
         self._capacity = integer("max_n_token", max_n_token, 1, MAX_ENTRIES)
         self._width = integer("max_n_seq", max_n_seq, 1, min(MAX_SEQ_ID + 1, MAX_ENTRIES // self._capacity))
-        if integer("n_embd", n_embd):
-            raise UnsupportedError(f"n_embd={n_embd} is not supported: a batch holds tokens, not embeddings.")
+        n_embd = integer("n_embd", n_embd, 0, INT32_MAX // self._capacity)
+        self._vectors = np.zeros((self._capacity, n_embd), np.float32) if n_embd else None
         # Setting an item of an `array` checks its type and size, and costs far less than with NumPy.
         self._tokens = array("i", [0]) * self._capacity
         self._positions = array("i", [0]) * self._capacity
@@ -50,6 +63,13 @@ class Batch:
         batch._place(n_tokens, integer("pos_zero", pos_zero), 1, integer("seq_id", seq_id, 0, MAX_SEQ_ID))
         return batch
 
+    @classmethod
+    def _of_vectors(cls, vectors: NDArray[np.float32], pos_zero: int) -> Self:
+        """`get_one` for embeddings."""
+        batch = cls.get_one([0] * len(vectors), pos_zero=pos_zero)
+        batch._vectors = vectors
+        return batch
+
     def _place(self, n_tokens: int, pos_zero: int, pos_step: int, seq_id: int) -> None:
         if self._is_run and n_tokens:
             integer("The last position", pos_zero + pos_step * (n_tokens - 1))
@@ -58,7 +78,7 @@ class Batch:
             self._wanted[:n_tokens] = array("b", bytes(n_tokens - 1) + b"\1")
         self._n_tokens, self._pos_zero, self._pos_step, self._seq_id = n_tokens, pos_zero, pos_step, seq_id
 
-    def add(self, token: int, pos: int, seq_ids: Sequence[int], logits: bool) -> None:
+    def add(self, token: Any, pos: int, seq_ids: Sequence[int], logits: bool) -> None:
         """Append a token that belongs to each of `seq_ids`."""
         i = self._n_tokens
         # The usual case, with as few steps as can be. All else, errors too, takes the checked way.
@@ -67,7 +87,7 @@ class Batch:
             self._tokens[i] = token
             self._positions[i] = pos
             self._seq_ids[i * self._width] = seq_id
-            is_plain = token >= 0 and pos >= 0 and 0 <= seq_id <= MAX_SEQ_ID
+            is_plain = self._vectors is None and token >= 0 and pos >= 0 and 0 <= seq_id <= MAX_SEQ_ID
         except (TypeError, IndexError, OverflowError):
             is_plain = False
         if is_plain:
@@ -77,7 +97,7 @@ class Batch:
         self._wanted[i] = 1 if logits else 0
         self._n_tokens = i + 1
 
-    def _write_checked(self, i: int, token: int, pos: int, seq_ids: Sequence[int]) -> None:
+    def _write_checked(self, i: int, token: Any, pos: int, seq_ids: Sequence[int]) -> None:
         if i == self._capacity:
             raise ArgumentError(f"The batch is full: its max_n_token is {i:,}. Decode it, then call clear().")
         if not arguments.is_sequence(seq_ids):
@@ -139,11 +159,17 @@ class Batch:
     def _seq_index(self, i: int, j: int) -> int:
         return self._index(i) * self._width + integer("The index among the sequences", j, 0, self._width - 1)
 
-    def get_token(self, i: int) -> int:
-        return self._tokens[self._index(i)]
+    def get_token(self, i: int) -> Any:
+        return self._tokens[self._index(i)] if self._vectors is None else self._vectors[self._index(i)].copy()
 
-    def set_token(self, i: int, token: int) -> None:
-        self._tokens[self._index(i)] = integer("token", token)
+    def set_token(self, i: int, token: Any) -> None:
+        if self._vectors is None:
+            self._tokens[self._index(i)] = integer("token", token)
+            return
+        rows = arguments.float_rows("In a batch with n_embd, a token", token, self._vectors.shape[1])
+        if len(rows) != 1:
+            raise ArgumentError(f"A token is {self._vectors.shape[1]} numbers, not {rows.size}.")
+        self._vectors[self._index(i)] = rows[0]
 
     def get_pos(self, i: int) -> int:
         return self._positions[self._index(i)]
@@ -169,15 +195,14 @@ class Batch:
     def set_logits(self, i: int, logits: bool) -> None:
         self._wanted[self._index(i)] = 1 if logits else 0
 
-    def _columns(self) -> tuple[_Ints, _Ints, _Ints, _Ints, NDArray[np.bool_]]:
-        """Copies of the arrays that the native `decode` takes."""
+    def _columns(self) -> Columns:
         n = self._n_tokens
         seq_counts = np.frombuffer(self._seq_counts[:n], np.int32)
         seq_ids = np.frombuffer(self._seq_ids[: n * self._width], np.int32)
         if self._width > 1:
             seq_ids = seq_ids.reshape(n, self._width)[np.arange(self._width) < seq_counts[:, None]]
-        return (
-            np.frombuffer(self._tokens[:n], np.int32),
+        return Columns(
+            np.frombuffer(self._tokens[:n], np.int32) if self._vectors is None else self._vectors[:n],
             np.frombuffer(self._positions[:n], np.int32),
             seq_counts,
             seq_ids,

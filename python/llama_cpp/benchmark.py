@@ -8,14 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from . import _native
-from .arguments import INT32_MAX
 from .batch import Batch
 from .context import Context
 from .errors import ArgumentError
 from .model import Model
 from .params import ContextParams
-from .plan import MEMORY_SHARE
 
 BATCH_TOKENS = 512
 
@@ -83,7 +80,8 @@ class Benchmark:
     def __init__(self, model: Model, n_threads: int) -> None:
         self._model = model
         self._n_threads = n_threads
-        self._backend = model._loaded().weights().backend
+        network = model._loaded().weights()
+        self._backend, self.repacks = network.backend, network.repacks
         self._batch = Batch(BATCH_TOKENS)
         self._random = random.Random(0)
 
@@ -93,8 +91,7 @@ class Benchmark:
 
     def check_fits(self, cases: Sequence[Case]) -> None:
         with Context(self._model) as context:
-            position_bytes = context._open_plan().native.bytes_per_token
-        most = min(int(MEMORY_SHARE * _native.memory_limit()) // position_bytes, INT32_MAX)
+            most = context._open_plan().n_affordable
         for case in cases:
             if case.n_positions > most:
                 raise ArgumentError(

@@ -1,15 +1,20 @@
 """A native context made from `ContextParams`, with the bounds that are in force."""
 
-from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from . import _native
 from .arguments import INT32_MAX
-from .constants import LLAMA_ROPE_SCALING_TYPE_NONE
+from .builder import Tensor
+from .constants import LLAMA_POOLING_TYPE_NONE, LLAMA_POOLING_TYPE_UNSPECIFIED, PoolingType
+from .description import architecture_keys
 from .hyperparams import Hyperparams
 from .network import Network
 from .params import ContextParams
-from .rope import Rope
+from .rope import in_force
+from .variant import Adapter, Variant
 
 MEMORY_SHARE = 0.5  # of the machine's or container's memory, which a cache may take when n_ctx is 0
 PAGE_SLACK_SHARE = 0.25  # which partly filled pages may take beyond n_ctx
@@ -28,15 +33,6 @@ def thread_counts(params: ContextParams) -> tuple[int, int]:
     return n_threads, params.n_threads_batch or n_threads
 
 
-def _rope(trained: Rope, params: ContextParams) -> Rope:
-    unscaled = params.rope_scaling_type == LLAMA_ROPE_SCALING_TYPE_NONE
-    return replace(
-        trained,
-        base=params.rope_freq_base or trained.base,
-        scale=1.0 if unscaled else params.rope_freq_scale or trained.scale,
-    )
-
-
 def _limit(hyperparams: Hyperparams, n_ctx_asked: int, n_ctx: int) -> Limit:
     if n_ctx_asked:
         limit = Limit(n_ctx, "Shorten the prompt, or raise n_ctx.")
@@ -52,23 +48,63 @@ def _limit(hyperparams: Hyperparams, n_ctx_asked: int, n_ctx: int) -> Limit:
     return limit
 
 
+def _pooling(network: Network, params: ContextParams) -> PoolingType:
+    if params.pooling_type != LLAMA_POOLING_TYPE_UNSPECIFIED:
+        return PoolingType(params.pooling_type)
+    keys = architecture_keys(network.file)
+    return PoolingType(keys.count("pooling_type", LLAMA_POOLING_TYPE_NONE, least=0, most=max(PoolingType)))
+
+
+def _compile(network: Network, params: ContextParams, output: Tensor) -> _native.Context:
+    n_threads, n_threads_batch = thread_counts(params)
+    return _native.Context(
+        output.graph,
+        output.id,
+        [network.backend],
+        n_ubatch=min(params.n_ubatch, params.n_batch),
+        n_threads=n_threads,
+        n_threads_batch=n_threads_batch,
+        type_k=params.type_k,
+        type_v=params.type_v,
+    )
+
+
 class Plan:
-    def __init__(self, network: Network, params: ContextParams, n_sequences: int) -> None:
+    def __init__(self, network: Network, params: ContextParams, n_sequences: int, variant: Variant) -> None:
         hyperparams = network.hyperparams
         self.network = network  # keeps the weights alive
+        self.params = params
         self.n_sequences = n_sequences
         self.n_ubatch = min(params.n_ubatch, params.n_batch)
-        n_threads, n_threads_batch = thread_counts(params)
-        self.native = network.plan(
-            _rope(hyperparams.rope, params),
-            n_ubatch=self.n_ubatch,
-            n_threads=n_threads,
-            n_threads_batch=n_threads_batch,
-            type_k=params.type_k,
-            type_v=params.type_v,
-        )
+        self.rope = in_force(hyperparams.rope, params)
+        self.native = _compile(network, params, network.describe(self.rope, variant))
+        self._variant: Variant | None = variant
         affordable = int(MEMORY_SHARE * _native.memory_limit()) // self.native.bytes_per_token
-        self.n_ctx = params.n_ctx or max(1, min(n_sequences * hyperparams.n_ctx_train, affordable, INT32_MAX))
+        self.n_affordable = max(1, min(affordable, INT32_MAX))
+        self.n_ctx = params.n_ctx or min(n_sequences * hyperparams.n_ctx_train, self.n_affordable)
         self.limit = _limit(hyperparams, params.n_ctx, self.n_ctx)
         n_bytes = self.n_ctx * self.native.bytes_per_token + int(PAGE_SLACK_SHARE * _native.memory_limit())
         self.native.set_limits(self.n_ctx, self.limit.n_tokens, n_bytes)
+
+    @property
+    def pooling_type(self) -> PoolingType:
+        return _pooling(self.network, self.params)
+
+    def use(self, variant: Variant) -> None:
+        """Decode with `variant` from now on. The cache keeps its rows."""
+        if variant != self._variant:
+            output = self.network.describe(self.rope, variant)
+            self._variant = None  # in case Ctrl-C comes between the next two lines
+            self.native.plan_again(output.graph, output.id)
+            self._variant = variant
+
+    def logits_of(self, hidden: NDArray[np.float32], adapters: tuple[Adapter, ...]) -> NDArray[np.float32]:
+        """Runs the output matrix alone."""
+        n = len(hidden)
+        if not n:
+            return np.empty((0, self.network.hyperparams.n_vocab), np.float32)
+        output = self.network.describe(self.rope, Variant(adapters, reads="hidden"))
+        positions, ones = np.arange(n, dtype=np.int32), np.ones(n, np.int32)
+        return _compile(self.network, self.params, output).decode(
+            hidden, positions, ones, ones, np.ones(n, np.bool_)
+        )

@@ -46,3 +46,20 @@ class Stopwatch:
         else:
             self._totals.t_p_eval_ms += now_ms() - started
             self._totals.n_p_eval += n_tokens
+
+
+def report(timings: Timings) -> str:
+    def line(label: str, ms: float, n_tokens: int | None = None) -> str:
+        if n_tokens is None:
+            return f"{label:<12}{ms:12.2f} ms"
+        rate = f", {1000 * n_tokens / ms:,.1f} a second" if n_tokens and ms else ""
+        return f"{line(label, ms)}  {n_tokens:,} tokens{rate}"
+
+    lines = [
+        line("load", timings.t_load_ms),
+        line("sample", timings.t_sample_ms, timings.n_sample),
+        line("prompt eval", timings.t_p_eval_ms, timings.n_p_eval),
+        line("eval", timings.t_eval_ms, timings.n_eval),
+        line("total", timings.t_end_ms - timings.t_start_ms),
+    ]
+    return "\n".join(lines)

@@ -7,7 +7,7 @@ namespace llama_cpp {
 namespace {
 
 template <class Item>
-using Array = py::array_t<Item, py::array::c_style>;
+using Array = py::array_t<Item, py::array::c_style | py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
 
 template <class Item>
 std::vector<Item> to_vector(const Array<Item> &array) {
@@ -21,7 +21,7 @@ public:
                  ggml_type type_v)
         : weights_(graph.weights),
           backends_(backends),
-          context_(graph.graph.get(), output,
+          context_(pass_of(graph, output),
                    {handles(backends), n_ubatch, n_threads, n_threads_batch, type_k, type_v}) {}
 
     // The package's own locks keep calls apart. This catches what they cannot: a signal handler that calls
@@ -34,19 +34,63 @@ public:
 
     KvCache &cache() { return idle().cache(); }
 
-    Array<float> decode(const Array<int32_t> &tokens, const Array<int32_t> &positions,
+    void plan_again(const Graph &graph, ggml_id output) {
+        std::vector<std::shared_ptr<Weight>> weights = graph.weights;
+        idle().plan_again(pass_of(graph, output));
+        weights_.swap(weights);
+        profile_ = nullptr;
+    }
+
+    Array<float> decode(const py::array &inputs, const Array<int32_t> &positions,
                         const Array<int32_t> &seq_counts, const Array<int32_t> &seq_ids,
                         const Array<bool> &wanted, bool rewind) {
-        const Batch batch(to_vector(tokens), to_vector(positions), to_vector(seq_counts), to_vector(seq_ids),
-                          to_vector(wanted));
-        Array<float> logits({batch.n_wanted(), context_.output_width()});
-        float *result = logits.mutable_data();
-        Context &context = idle();
-        is_busy_ = true;
-        const Owned<bool> reset(&is_busy_, [](bool *flag) { *flag = false; });
+        const bool has_ids = inputs.ndim() == 1;
+        const Batch batch(has_ids ? to_vector(Array<int32_t>(inputs)) : std::vector<int32_t>(),
+                          has_ids ? std::vector<float>() : to_vector(Array<float>(inputs)),
+                          to_vector(positions), to_vector(seq_counts), to_vector(seq_ids), to_vector(wanted));
+        const Owned<bool> busy = occupy();
+        Array<float> rows({batch.n_wanted(), context_.output_width()});
+        float *result = rows.mutable_data();
         interruptibly(1,
-                      [&](const ggml_control &control) { context.decode(batch, rewind, result, control); });
-        return logits;
+                      [&](const ggml_control &control) { context_.decode(batch, rewind, result, control); });
+        return rows;
+    }
+
+    // For edits that may copy many rows.
+    template <class Edit>
+    void edit(const Edit &call) {
+        const Owned<bool> busy = occupy();
+        without_gil([&] { call(context_); });
+    }
+
+    py::tuple rows(int32_t id) {
+        const std::vector<KvCache::Row> held = cache().sequence(id).rows;
+        Array<int32_t> positions(static_cast<py::ssize_t>(held.size())), cells(positions.size());
+        for (size_t i = 0; i < held.size(); i++) {
+            positions.mutable_data()[i] = held[i].position;
+            cells.mutable_data()[i] = held[i].cell;
+        }
+        return py::make_tuple(positions, cells);
+    }
+
+    Array<uint8_t> read_rows(int32_t id, uint32_t first, uint32_t n) {
+        const Owned<bool> busy = occupy();
+        const KvCache &cache = context_.cache();
+        if (uint64_t{first} + n > cache.sequence(id).rows.size())
+            throw std::invalid_argument("The sequence has no such rows.");
+        Array<uint8_t> bytes({size_t{n}, cache.bytes_per_token()});
+        uint8_t *out = bytes.mutable_data();
+        without_gil([&] {
+            for (size_t i = 0; i < n; i++) cache.read_row(id, first + i, out + i * cache.bytes_per_token());
+        });
+        return bytes;
+    }
+
+    void restore_rows(int32_t id, const Array<int32_t> &positions, const Array<uint8_t> &bytes) {
+        const std::vector<int32_t> copied = to_vector(positions);
+        if (static_cast<size_t>(bytes.size()) != copied.size() * cache().bytes_per_token())
+            throw std::invalid_argument("The bytes are not one row for each position.");
+        edit([&](Context &context) { context.restore(id, copied, bytes.data()); });
     }
 
     void start_profile() { profile_ = idle().start_profile(); }
@@ -63,6 +107,17 @@ public:
     }
 
 private:
+    static Context::Pass pass_of(const Graph &graph, ggml_id output) {
+        return {graph.graph.get(), output, graph.embedding_width, graph.sees_ahead};
+    }
+
+    // Busy until the result goes.
+    Owned<bool> occupy() {
+        idle();
+        is_busy_ = true;
+        return {&is_busy_, [](bool *flag) { *flag = false; }};
+    }
+
     static std::vector<ggml_backend *> handles(const std::vector<std::shared_ptr<Backend>> &backends) {
         std::vector<ggml_backend *> found;
         for (const auto &backend : backends) {
@@ -72,7 +127,7 @@ private:
         return found;
     }
 
-    const std::vector<std::shared_ptr<Weight>> weights_;
+    std::vector<std::shared_ptr<Weight>> weights_;
     const std::vector<std::shared_ptr<Backend>> backends_;
     Context context_;
     const ggml_profile *profile_ = nullptr;
@@ -95,18 +150,39 @@ void bind_context(py::module_ &module) {
         .def(
             "set_limits",
             [](Self &self, size_t n_ctx, size_t n_per_sequence, size_t n_bytes) {
-                self.idle().set_limits(n_ctx, n_per_sequence, n_bytes);
+                self.cache().set_limits({n_ctx, n_per_sequence, n_bytes});
             },
             "n_ctx"_a, "n_per_sequence"_a, "n_bytes"_a)
-        .def("decode", &Self::decode, "tokens"_a, "positions"_a, "seq_counts"_a, "seq_ids"_a, "wanted"_a,
+        .def_property_readonly("output_width", [](Self &self) { return self.idle().output_width(); })
+        .def("plan_again", &Self::plan_again)
+        .def("decode", &Self::decode, "inputs"_a, "positions"_a, "seq_counts"_a, "seq_ids"_a, "wanted"_a,
              "rewind"_a = false)
         .def("start_profile", &Self::start_profile)
         .def("profile", &Self::profile)
         .def("clear", [](Self &self) { self.cache().remove(-1, -1, -1); })
         .def("seq_rm",
              [](Self &self, int32_t id, int32_t p0, int32_t p1) { self.cache().remove(id, p0, p1); })
-        .def("seq_share", [](Self &self, int32_t source, int32_t target,
-                             size_t n_rows) { self.idle().share(source, target, n_rows); })
+        .def(
+            "seq_share",
+            [](Self &self, int32_t source, int32_t target, size_t n_rows, size_t first_row, size_t n_kept) {
+                self.idle().share(source, first_row, n_rows, target, n_kept);
+            },
+            "source"_a, "target"_a, "n_rows"_a, "first_row"_a = 0, "n_kept"_a = 0)
+        .def("seq_cp",
+             [](Self &self, int32_t source, int32_t target, int32_t p0, int32_t p1) {
+                 check_sequence_id(target);
+                 self.edit([&](Context &context) { context.cache().copy(source, target, p0, p1); });
+             })
+        .def("seq_move",
+             [](Self &self, int32_t id, int32_t p0, int32_t p1, int32_t divisor, int32_t delta) {
+                 check_sequence_id(id);
+                 if (divisor < 1) throw std::invalid_argument("The divisor must be positive.");
+                 self.edit([&](Context &context) { context.cache().move(id, p0, p1, divisor, delta); });
+             })
+        .def("seq_ids", [](Self &self) { return self.cache().ids(); })
+        .def("seq_rows", &Self::rows)
+        .def("read_rows", &Self::read_rows)
+        .def("restore_rows", &Self::restore_rows)
         .def("seq_length", [](Self &self, int32_t id) { return self.cache().sequence(id).rows.size(); })
         .def("seq_pos_max", [](Self &self, int32_t id) {
             const std::vector<KvCache::Row> &rows = self.cache().sequence(id).rows;

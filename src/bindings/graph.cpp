@@ -28,6 +28,25 @@ std::vector<std::shared_ptr<Weight>> assign(const std::shared_ptr<Backend> &self
     return weights;
 }
 
+using Floats = py::array_t<float, py::array::c_style | py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
+
+std::shared_ptr<Weight> adopt(const std::shared_ptr<Backend> &self, const std::string &name,
+                              const Floats &values) {
+    if (values.ndim() < 1 || values.ndim() > 2)
+        throw std::invalid_argument("A weight is a vector or a matrix.");
+    const auto copy = std::make_shared<std::pair<std::string, std::vector<float>>>(
+        name, std::vector<float>(values.data(), values.data() + values.size()));
+    const auto n_dims = static_cast<int32_t>(values.ndim());
+    const ggml_gguf_tensor tensor{{copy->first.data(), name.size()},
+                                  GGML_TYPE_F32,
+                                  n_dims,
+                                  {values.shape(n_dims - 1), n_dims == 2 ? values.shape(0) : 1, 1, 1},
+                                  copy->second.data(),
+                                  static_cast<size_t>(values.nbytes())};
+    return std::make_shared<Weight>(Weight{
+        copy, self, make_owned(ggml_weight_free, ggml_weight_new, self->backend.get(), &tensor, false)});
+}
+
 py::tuple measure(const Backend &self, int32_t n_threads) {
     ggml_ceilings found;
     interruptibly(n_threads, [&](const ggml_control &control) {
@@ -67,20 +86,37 @@ ggml_id reshape(Graph &self, ggml_id x, const std::vector<int64_t> &sizes) {
     return add_node(self, ggml_reshape, x, &shape);
 }
 
-ggml_id rope(Graph &self, ggml_id x, ggml_id positions, std::optional<ggml_id> factors, int32_t n_dims,
-             float base, float scale) {
-    const ggml_rope_params params{n_dims, base, scale};
-    return add_node(self, ggml_rope, x, positions, factors.value_or(GGML_NONE), &params);
+ggml_id embeddings(Graph &self, int32_t width) {
+    if (self.embedding_width) throw std::invalid_argument("A graph has one input of embeddings.");
+    const ggml_id id = add_node(self, ggml_embeddings, width);
+    self.embedding_width = static_cast<size_t>(width);
+    return id;
 }
 
-ggml_id attention(Graph &self, ggml_id q, ggml_id k, ggml_id v, float scale) {
-    const ggml_attention_params params{scale};
+ggml_id rope(Graph &self, ggml_id x, ggml_id positions, const std::optional<Floats> &factors, int32_t n_dims,
+             float base, float scale, float gain) {
+    if (factors && factors->size() != n_dims / 2)
+        throw std::invalid_argument("RoPE needs one factor for each pair.");
+    const ggml_rope_params params{n_dims, base, scale, gain, factors ? factors->data() : nullptr};
+    return add_node(self, ggml_rope, x, positions, &params);
+}
+
+ggml_id attention(Graph &self, ggml_id q, ggml_id k, ggml_id v, float scale, bool sees_ahead) {
+    const ggml_attention_params params{scale, sees_ahead};
+    self.sees_ahead |= sees_ahead;
     return add_node(self, ggml_attention, q, k, v, &params);
 }
 
 void load_weights(const Graph &self, int32_t n_threads) {
     interruptibly(n_threads, [&](const ggml_control &control) {
         check(ggml_graph_load_weights(self.graph.get(), nullptr, &control));
+    });
+}
+
+void lock_weights(const Graph &self) {
+    const std::vector<std::shared_ptr<Weight>> weights = self.weights;
+    without_gil([&] {
+        for (const auto &weight : weights) check(ggml_weight_lock(weight->weight.get()));
     });
 }
 
@@ -94,13 +130,16 @@ void bind_graph(py::module_ &module) {
         .def_property_readonly("name",
                                [](const Backend &self) { return ggml_backend_name(self.backend.get()); })
         .def("measure", &measure)
+        .def("adopt", &adopt)
         .def("assign", &assign, py::arg("file").none(false));
 
     py::class_<Graph>(module, "Graph")
         .def(py::init())
         .def("shape", &shape_of)
         .def("load_weights", &load_weights)
+        .def("lock_weights", &lock_weights)
         .def("tokens", &bound<ggml_tokens>)
+        .def("embeddings", &embeddings)
         .def("positions", &bound<ggml_positions>)
         .def("weight", &use_weight, py::arg("weight").none(false))
         .def("get_rows", &bound<ggml_get_rows, ggml_id, ggml_id>)

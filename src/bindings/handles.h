@@ -18,7 +18,7 @@ struct Backend {
 };
 
 struct Weight {
-    std::shared_ptr<File> file;
+    std::shared_ptr<const void> data;  // a File, or its own values
     std::shared_ptr<Backend> backend;
     Owned<ggml_weight> weight;
 };
@@ -26,6 +26,8 @@ struct Weight {
 struct Graph {
     std::vector<std::shared_ptr<Weight>> weights;
     Owned<ggml_graph> graph = make_owned(ggml_graph_free, ggml_graph_new);
+    size_t embedding_width = 0;
+    bool sees_ahead = false;
 };
 
 }  // namespace llama_cpp

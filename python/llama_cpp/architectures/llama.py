@@ -21,7 +21,7 @@ def forward(g: Graph, hp: Hyperparams, w: Weights) -> Tensor:
         return g.linear(x, blk(name, n_out, x.shape[-1]), blk.bias(name, n_out))
 
     table = w("token_embd", hp.n_vocab, d)
-    factors = w.optional("rope_freqs", hp.rope.n_dims // 2)
+    factors = w.values("rope_freqs", hp.rope.n_dims // 2)
     x = g.embed(table)  # (n_tokens, d)
     for i in range(hp.n_layer):
         blk = w.block(i)

@@ -5,7 +5,6 @@ import json
 from typing import Any
 
 from .. import _native, arguments
-from ..backends import repacks
 from ..benchmark import Benchmark, Case, Timing, Work
 from ..model import Model
 from . import options
@@ -40,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
             "cpu": _native.cpu_name(),
             "path": benchmark.path,
             "threads": n_threads,
-            "repack": repacks(model.size),
+            "repack": benchmark.repacks,
         }
         ceilings = benchmark.ceilings()
         timings = benchmark.run(cases, n_rounds)

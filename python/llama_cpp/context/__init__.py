@@ -1,32 +1,35 @@
-"""A KV cache that the caller manages, and the logits of its last decode."""
+"""A KV cache that the caller manages, and the results of its last decode."""
 
+import os
+import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from .. import arguments, forking
 from ..arguments import INT32_MAX, MAX_SEQ_ID, integer
-from ..batch import Batch
+from ..batch import Batch, Columns
 from ..errors import ArgumentError, EngineError
+from ..hyperparams import Hyperparams
 from ..model import Model
 from ..params import ContextParams
 from ..plan import Plan
-from ..timings import Stopwatch
+from ..pooling import check_poolable
+from ..timings import Stopwatch, Timings, now_ms, report
+from ..variant import Adapter, Variant
 from .base import Draws
+from .cache import Cache
+from .output import BatchPooling, Floats, Output
 from .samplers import Samplers
 
-
-class _Output(NamedTuple):
-    rows: NDArray[np.float32]
-    wanted: NDArray[np.bool_]  # for each place in the batch, whether it has a row
-    is_one_row: bool
+_Path: TypeAlias = str | os.PathLike[str]
 
 
-class Context(Samplers):
+class Context(Cache, Samplers):
     """Decodes batches into its own cache. It keeps the model's weights alive, even if the model is closed."""
 
     def __init__(self, model: Model, params: ContextParams | None = None) -> None:
@@ -36,12 +39,17 @@ class Context(Samplers):
             raise arguments.wrong_type("params", params, "a ContextParams")
         self._model = model
         self._params = replace(params) if params else ContextParams()
-        self._plan = Plan(model._loaded().weights(), self._params, self._params.n_seq_max)
+        loaded = model._loaded()
+        # Its adapters are this context's own. The model's join them at each decode.
+        self._variant = Variant(gives="hidden" if self._params.embeddings else "logits")
+        self._plan = Plan(loaded.weights(), self._params, self._params.n_seq_max, self._variant)
+        if self._params.embeddings:
+            check_poolable(self._plan.pooling_type)
         self._max_seq_id = self._params.n_seq_max - 1 if self._params.n_seq_max > 1 else MAX_SEQ_ID
-        self._output: _Output | None = None
-        self._vocabulary = model._loaded().vocabulary
+        self._output: Output | None = None
+        self._vocabulary = loaded.vocabulary
         self._draws = Draws.start(self._params.seed)
-        self._stopwatch = Stopwatch(0.0)
+        self._stopwatch = Stopwatch(loaded.weights().load_ms)
         self._lock = threading.RLock()
         forking.watch(self)
 
@@ -52,6 +60,7 @@ class Context(Samplers):
         """Free the cache. A call that another thread has begun still finishes."""
         self._plan = None
         self._output = None
+        self._variant = Variant()
 
     def __enter__(self) -> Self:
         return self
@@ -82,65 +91,198 @@ class Context(Samplers):
     def n_seq_max(self) -> int:
         return self._open_plan().n_sequences
 
+    @property
+    def pooling_type(self) -> int:
+        """One of `LLAMA_POOLING_TYPE_*`: that of the params, else the model's own."""
+        return self._open_plan().pooling_type
+
+    # Decoding
+
     def eval(self, tokens: Sequence[int], n_past: int) -> None:
         """Drop what sequence 0 holds from position `n_past` on, and read `tokens` there."""
         self.decode(Batch.get_one(tokens, pos_zero=integer("n_past", n_past)))
+
+    def eval_embd(self, embd: ArrayLike, n_past: int) -> None:
+        """`eval` for vectors in place of the tokens' embeddings: `(n, n_embd)`, or the same numbers flat."""
+        vectors = arguments.float_rows("embd", embd, self._open_plan().network.hyperparams.n_embd)
+        self.decode(Batch._of_vectors(vectors, integer("n_past", n_past)))
 
     def decode(self, batch: Batch) -> None:
         """Add the batch to the cache. If that fails, the cache and the logits stay as they were."""
         if not isinstance(batch, Batch):
             raise arguments.wrong_type("batch", batch, "a Batch")
-        tokens, positions, seq_counts, seq_ids, wanted = batch._columns()
-        if not len(tokens):
+        columns = batch._columns()
+        if not len(columns.inputs):
             raise ArgumentError("There are no tokens to decode.")
-        if self._max_seq_id < MAX_SEQ_ID and (highest := max(seq_ids.tolist())) > self._max_seq_id:
+        if self._max_seq_id < MAX_SEQ_ID and (highest := max(columns.seq_ids.tolist())) > self._max_seq_id:
             raise ArgumentError(
                 f"The batch uses sequence {highest}, but n_seq_max={self._params.n_seq_max} allows ids up "
                 f"to {self._max_seq_id}."
             )
-        logits_all = self._params.logits_all
-        if logits_all:
-            wanted[:] = True
+        if self._params.logits_all:
+            columns.wanted[:] = True
         with self._lock:
-            native = self._open_plan().native
-            rows = native.decode(tokens, positions, seq_counts, seq_ids, wanted, batch._is_run)
-            self._output = _Output(rows, wanted, batch._is_run and not logits_all and len(rows) == 1)
+            started = now_ms()
+            self._output = self._run(columns, batch._is_run)
+            self._stopwatch.decoded(started, len(columns.inputs))
 
-    def _last_output(self) -> _Output:
+    def _run(self, columns: Columns, is_run: bool) -> Output:
+        plan, wanted = self._open_plan(), columns.wanted
+        adapters = self._adapters()
+        plan.use(
+            self._variant._replace(
+                adapters=adapters, reads="tokens" if columns.inputs.ndim == 1 else "embeddings"
+            )
+        )
+        output = Output(
+            wanted,
+            is_run and not self._params.logits_all and np.count_nonzero(wanted) == 1,
+            adapters=adapters,
+        )
+        if not self._params.embeddings:
+            output.logits = plan.native.decode(*columns, is_run)
+            return output
+        pooling = BatchPooling(plan.pooling_type, columns)
+        rows = plan.native.decode(*columns._replace(wanted=pooling.computed), is_run)
+        output.embeddings, output.pooled = rows[wanted[pooling.computed]], pooling.pool(rows)
+        return output
+
+    # Results
+
+    def _last_output(self) -> Output:
         output = self._output
         self._open_plan()
         if output is None:
-            raise EngineError("There are no logits yet. Call eval or decode first.")
+            raise EngineError("There are no logits or embeddings yet. Call eval or decode first.")
         return output
 
+    def _logits(self, output: Output) -> Floats:
+        if output.logits is None:
+            assert output.embeddings is not None
+            output.logits = self._open_plan().logits_of(output.embeddings, output.adapters)
+        return output.logits
+
     @property
-    def logits(self) -> NDArray[np.float32]:
+    def logits(self) -> Floats:
         """`(n_vocab,)` after `eval` or a `get_one` batch. Else, or with `logits_all`, one row an output."""
         output = self._last_output()
-        return output.rows[0] if output.is_one_row else output.rows
+        return output.shaped(self._logits(output))
 
-    def logits_ith(self, i: int) -> NDArray[np.float32]:
+    def logits_ith(self, i: int) -> Floats:
         """The logits of the token at place `i` in the last batch. A negative `i` counts from its end."""
-        rows, wanted, _ = self._last_output()
-        place = integer("The place in the batch", i, -len(wanted), len(wanted) - 1)
-        if not wanted[place]:
-            raise ArgumentError(f"The token at place {i} has no logits, as the batch did not ask for them.")
-        row: NDArray[np.float32] = rows[np.count_nonzero(wanted[:place])]
-        return row
+        output = self._last_output()
+        return output.row(self._logits(output), i)
+
+    def _embedded(self) -> tuple[Output, Floats]:
+        output = self._last_output()
+        if output.embeddings is None:
+            raise ArgumentError(
+                "The last decode gave no embeddings. They need ContextParams(embeddings=True)."
+            )
+        return output, output.embeddings
 
     @property
-    def kv_cache_token_count(self) -> int:
-        """Positions in the cache. One that several sequences share counts once."""
-        with self._lock:
-            return self._open_plan().native.token_count
+    def embeddings(self) -> Floats:
+        """The last layer's normed output, for the tokens and in the shape of `logits`."""
+        output, rows = self._embedded()
+        return output.shaped(rows).copy()  # so that scaling it in place does not change the logits
 
-    def kv_cache_clear(self) -> None:
-        with self._lock:
-            self._open_plan().native.clear()
+    def embeddings_ith(self, i: int) -> Floats:
+        """The embedding of the token at place `i` in the last batch."""
+        output, rows = self._embedded()
+        return output.row(rows, i).copy()
 
-    def kv_cache_seq_rm(self, seq_id: int, p0: int, p1: int) -> None:
-        """Drop the positions in [p0, p1). A negative id is every sequence, and a negative bound is open."""
-        seq_id = integer("seq_id", seq_id, -INT32_MAX, self._max_seq_id)
-        p0, p1 = integer("p0", p0, -INT32_MAX), integer("p1", p1, -INT32_MAX)
+    def embeddings_seq(self, seq_id: int) -> Floats:
+        """The pooled embedding of the sequence's tokens in the last batch."""
+        output, _ = self._embedded()
+        if not output.pooled:
+            raise ArgumentError(
+                "embeddings_seq needs a pooling_type of LLAMA_POOLING_TYPE_MEAN, _CLS or _LAST."
+            )
+        if self._seq_id(seq_id) not in output.pooled:
+            raise ArgumentError(f"The last batch had no token of sequence {seq_id}.")
+        return output.pooled[seq_id].copy()
+
+    # What later decodes compute. Rows that the cache holds stay as they are.
+
+    def _adapters(self) -> tuple[Adapter, ...]:
+        return (*self._open_plan().network.adapters, *self._variant.adapters)
+
+    def set_causal_attn(self, causal_attn: bool) -> None:
+        """Without it, a token also sees the later ones of its sequence in the same batch."""
         with self._lock:
-            self._open_plan().native.seq_rm(seq_id, p0, p1)
+            self._open_plan()
+            self._variant = self._variant._replace(is_causal=arguments.flag("causal_attn", causal_attn))
+
+    def apply_lora_from_file(
+        self, lora_path: _Path, scale: float = 1.0, base_model_path: _Path | None = None, n_threads: int = 1
+    ) -> None:
+        """Add a GGUF adapter or a PEFT folder to this context alone. The last two arguments do nothing."""
+        adapter = self._open_plan().network.load_lora(lora_path, scale)
+        with self._lock:
+            self._variant = self._variant._replace(adapters=(*self._variant.adapters, adapter))
+
+    def apply_control_vector(self, data: ArrayLike | None, n_embd: int, il_start: int, il_end: int) -> None:
+        """Add row `il - 1` of `data` to each layer's output, from `il_start` to `il_end`. `None` clears."""
+        network = self._open_plan().network
+        vectors = {} if data is None else _by_layer(network.hyperparams, data, n_embd, il_start, il_end)
+        weights = network.load_control_vectors(vectors)
+        with self._lock:
+            self._variant = self._variant._replace(control_vectors=weights)
+
+    # Sessions
+
+    def save_session_file(self, session_path: _Path, session_tokens: Sequence[int]) -> None:
+        """Write the cache, the last outputs and the random state, with tokens for the caller's own use."""
+        from . import session
+
+        path = arguments.path("session_path", session_path)
+        with self._lock:
+            plan = self._open_plan()
+            tokens = arguments.token_array("session_tokens", session_tokens, plan.network.hyperparams.n_vocab)
+            session.save(
+                path, plan, self._adapters(), session.State(tokens.tolist(), self._draws, self._output)
+            )
+
+    def load_session_file(self, session_path: _Path) -> list[int]:
+        """Go back to a saved state, and return its tokens. If that fails, nothing changes."""
+        from . import session
+
+        path = arguments.path("session_path", session_path)
+        with self._lock:
+            plan = Plan(self._open_plan().network, self._params, self._params.n_seq_max, self._variant)
+            state = session.load(path, plan, self._adapters(), self._max_seq_id)
+            self._open_plan()  # another thread may have closed it meanwhile
+            self._plan, self._draws, self._output = plan, state.draws, state.output
+        return state.tokens
+
+    # Timings
+
+    @property
+    def timings(self) -> Timings:
+        self._open_plan()
+        return self._stopwatch.read()
+
+    def print_timings(self) -> None:
+        """To standard error."""
+        print(report(self.timings), file=sys.stderr)
+
+    def reset_timings(self) -> None:
+        self._open_plan()
+        self._stopwatch.reset()
+
+
+def _by_layer(
+    hyperparams: Hyperparams, data: ArrayLike, n_embd: int, il_start: int, il_end: int
+) -> dict[int, Floats]:
+    if integer("n_embd", n_embd) != hyperparams.n_embd:
+        raise ArgumentError(
+            f"The control vector's n_embd is {n_embd}, but the model's is {hyperparams.n_embd}."
+        )
+    rows = arguments.float_rows("data", data, hyperparams.n_embd)
+    if len(rows) > hyperparams.n_layer:
+        raise ArgumentError(
+            f"data has vectors for {len(rows)} layers, but the model has {hyperparams.n_layer}."
+        )
+    first, last = integer("il_start", il_start, -INT32_MAX), integer("il_end", il_end, -INT32_MAX)
+    return {layer: row for layer, row in enumerate(rows, 1) if first <= layer <= last}

@@ -25,6 +25,7 @@ class Draws(NamedTuple):
 
 class ContextBase:
     _plan: Plan | None
+    _max_seq_id: int
     _vocabulary: Vocabulary
     _draws: Draws
     _stopwatch: Stopwatch

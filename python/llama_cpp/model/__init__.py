@@ -10,6 +10,7 @@ from .. import arguments, sources
 from ..errors import ArgumentTypeError, EngineError
 from ..loaded import Loaded
 from ..params import ContextParams, ModelParams
+from .embedding import Embeddings
 from .facts import Facts
 from .running import Running
 from .tokens import Tokens
@@ -20,7 +21,7 @@ _CONTEXT_FIELDS = [field.name for field in dataclass_fields(ContextParams)]
 _KEYWORDS = [*_MODEL_FIELDS, *_CONTEXT_FIELDS, "chat_template", "revision", "token", "cache_dir"]
 
 
-class Model(Running, Tokens, Facts):
+class Model(Running, Embeddings, Tokens, Facts):
     """Opens a GGUF file, a folder or a hub id. Any field of either params class works as a keyword.
 
     All methods are safe from many threads, and calls that overlap are computed as one batch.
@@ -69,11 +70,32 @@ class Model(Running, Tokens, Facts):
 
     def _load(self, model_path: _Path, params: ModelParams | ContextParams | None) -> None:
         model_params, context_params = self._settings(params)
-        if not model_params.vocab_only:
-            _warn_of_idle_settings(model_params)
+        if model_params.n_gpu_layers and not model_params.vocab_only:
+            _warn(
+                f"n_gpu_layers={model_params.n_gpu_layers}: this build has no GPU back end, "
+                "so the model runs on the CPU."
+            )
         path = sources.resolve(model_path, **self._hub_options)
-        self._state = Loaded(path, model_params, context_params, self._chat_template)
+        state = Loaded(path, model_params, context_params, self._chat_template)
+        if model_params.use_mlock and state.network:
+            try:
+                state.network.lock_memory()
+            except MemoryError as error:
+                _warn(
+                    f"use_mlock=True: {error} The weights may be paged out. Raise the limit with 'ulimit -l'."
+                )
+        self._state = state
         self._params, self._context_params = model_params, context_params
+
+    def apply_lora_from_file(
+        self, lora_path: _Path, scale: float = 1.0, base_model_path: _Path | None = None, n_threads: int = 1
+    ) -> None:
+        """Add a GGUF adapter or a PEFT folder, for this model's later calls and for all its contexts.
+
+        The weights are not edited, so the last two arguments change nothing.
+        """
+        network = self._loaded().weights()
+        network.adapters.append(network.load_lora(lora_path, scale))
 
     def close(self) -> None:
         """Free the model. Calls and streams under way raise `ClosedError`; a `Context` goes on working."""
@@ -106,11 +128,7 @@ class Model(Running, Tokens, Facts):
         return replace(self._params)
 
 
-def _warn_of_idle_settings(params: ModelParams) -> None:
-    caller = 4  # past this function, `_load`, and `load` or `__init__`
-    if params.n_gpu_layers:
-        reason = "this build has no GPU back end, so the model runs on the CPU."
-        warnings.warn(f"n_gpu_layers={params.n_gpu_layers}: {reason}", RuntimeWarning, stacklevel=caller)
-    if params.use_mlock:
-        reason = "this version does not lock memory, so the weights may be paged out."
-        warnings.warn(f"use_mlock=True: {reason}", RuntimeWarning, stacklevel=caller)
+def _warn(message: str) -> None:
+    warnings.warn(
+        message, RuntimeWarning, stacklevel=4
+    )  # past this function, `_load`, and `load` or `__init__`

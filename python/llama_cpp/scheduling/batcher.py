@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ..errors import ContextFullError, LlamaError
 from ..plan import Plan
 from ..tokenizer import Vocabulary
+from ..variant import Variant
 from .prefix_cache import PrefixCache
 from .request import Request
 
@@ -33,11 +34,12 @@ class _Stretch(NamedTuple):
 class Batcher:
     """Any thread may `submit`, but only one at a time may `step`."""
 
-    def __init__(self, plan: Plan, vocabulary: Vocabulary, max_idle: int) -> None:
+    def __init__(self, plan: Plan, variant: Variant, vocabulary: Vocabulary, max_idle: int) -> None:
         self.plan = plan
+        self._variant = variant
         self._vocabulary = vocabulary
         self._max_idle = max_idle
-        self._max_rows = max(1, MAX_LOGITS_BYTES // (4 * plan.network.hyperparams.n_vocab))
+        self._max_rows = max(1, MAX_LOGITS_BYTES // (4 * plan.native.output_width))
         self._cache = PrefixCache(plan.native, plan.n_sequences)
         self._waiting: deque[Request] = deque()
         self._running: dict[Request, int] = {}  # each one's sequence, oldest first
@@ -56,7 +58,8 @@ class Batcher:
             self._cache.repair()
         self._interrupted = True
         self._retire()
-        self._admit()
+        if self._follow_adapters():
+            self._admit()
         if self._running:
             self._run(self._choose())
             self._retire()
@@ -78,6 +81,20 @@ class Batcher:
         allowed = self._max_idle + sum(map(self._cache.length, spared))
         while (excess := self.plan.native.token_count - allowed) > 0 and self._cache.trim(excess, spared):
             pass
+
+    def _follow_adapters(self) -> bool:
+        """Whether the plan has the model's adapters. Requests that began without one also end without it."""
+        adapters = tuple(self.plan.network.adapters)
+        if adapters == self._variant.adapters:
+            return True
+        if self._running:
+            return False
+        while self._cache.trim(self.plan.n_ctx, ()):
+            pass
+        variant = self._variant._replace(adapters=adapters)
+        self.plan.use(variant)
+        self._variant = variant
+        return True
 
     def _admit(self) -> None:
         while self._waiting:

@@ -10,11 +10,13 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from .. import forking
+from ..constants import PoolingType
 from ..errors import ClosedError, EngineError
 from ..network import Network
 from ..params import ContextParams
 from ..plan import Limit, Plan
 from ..tokenizer import Vocabulary
+from ..variant import Variant
 from .batcher import Batcher
 from .request import Request
 
@@ -24,7 +26,12 @@ _RECHECK_SECONDS = 0.25  # in case Ctrl-C stopped a driver before it had woken t
 
 
 class Scheduler:
-    def __init__(self, network: Network, vocabulary: Vocabulary, params: ContextParams) -> None:
+    """With `embeds`, its requests get each token's embedding in place of its logits."""
+
+    def __init__(
+        self, network: Network, vocabulary: Vocabulary, params: ContextParams, *, embeds: bool = False
+    ) -> None:
+        self._variant = Variant(gives="hidden" if embeds else "logits")
         self._source: tuple[Network, Vocabulary] | None = (network, vocabulary)
         self._params = params
         self._reset()
@@ -57,13 +64,20 @@ class Scheduler:
             if self._batcher is None:
                 network, vocabulary = self._source
                 params = self._params
-                plan = Plan(network, params, params.n_seq_max if params.n_seq_max > 1 else DEFAULT_SEQUENCES)
-                self._batcher = Batcher(plan, vocabulary, max_idle=params.n_ctx or MAX_IDLE_POSITIONS)
+                n_sequences = params.n_seq_max if params.n_seq_max > 1 else DEFAULT_SEQUENCES
+                plan = Plan(network, params, n_sequences, self._variant)
+                # Texts to embed seldom go on from earlier ones.
+                max_idle = 0 if self._variant.gives == "hidden" else params.n_ctx or MAX_IDLE_POSITIONS
+                self._batcher = Batcher(plan, self._variant, vocabulary, max_idle)
             return self._batcher
 
     @property
     def limit(self) -> Limit:
         return self._open().plan.limit
+
+    @property
+    def pooling_type(self) -> PoolingType:
+        return self._open().plan.pooling_type
 
     def submit(self, request: Request) -> None:
         """From now on every step works on it, until it ends or is cancelled."""

@@ -1,0 +1,70 @@
+"""A cache as runs of rows, in each sequence's order. Rows that sequences share are stored once."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from ... import _native
+from .container import PIECE_BYTES, Reader
+
+STORED = -1
+
+
+class Run(NamedTuple):
+    """The next rows of `seq_id`. Unless `source` is `STORED`, they are its rows from `first_row` on."""
+
+    seq_id: int
+    n_rows: int
+    source: int
+    first_row: int
+
+
+def find_runs(cache: _native.Context) -> list[Run]:
+    runs: list[Run] = []
+    holders: dict[int, dict[int, int]] = {}  # for each cell and each row that it is, the first sequence
+    for seq_id in cache.seq_ids():
+        for row, cell in enumerate(cache.seq_rows(seq_id)[1].tolist()):
+            by_row = holders.setdefault(cell, {})
+            # A source that has it as the same row can share whole pages again.
+            first_row = row if row in by_row else next(iter(by_row), row)
+            source = by_row.get(first_row, STORED)
+            by_row.setdefault(row, seq_id)
+            last = runs[-1] if row else None
+            if last and last.source == source and last.first_row + last.n_rows == first_row:
+                runs[-1] = Run(seq_id, last.n_rows + 1, source, last.first_row)
+            else:
+                runs.append(Run(seq_id, 1, source, first_row))
+    return runs
+
+
+def n_stored_bytes(cache: _native.Context) -> int:
+    return cache.token_count * (4 + cache.bytes_per_token)
+
+
+def _pieces(cache: _native.Context, n_rows: int) -> Iterator[tuple[int, int]]:
+    step = max(1, PIECE_BYTES // cache.bytes_per_token)
+    return ((start, min(step, n_rows - start)) for start in range(0, n_rows, step))
+
+
+def dump(cache: _native.Context, runs: list[Run]) -> Iterator[NDArray[Any]]:
+    """For each stored run, its positions and then its rows."""
+    positions = {
+        seq_id: cache.seq_rows(seq_id)[0] for seq_id in {run.seq_id for run in runs if run.source == STORED}
+    }
+    for seq_id, n_rows, source, first_row in runs:
+        if source == STORED:
+            yield positions[seq_id][first_row : first_row + n_rows]
+            for start, count in _pieces(cache, n_rows):
+                yield cache.read_rows(seq_id, first_row + start, count)
+
+
+def restore(cache: _native.Context, runs: list[Run], reader: Reader) -> None:
+    for seq_id, n_rows, source, first_row in runs:
+        if source != STORED:
+            cache.seq_share(source, seq_id, n_rows, first_row, n_kept=cache.seq_length(seq_id))
+            continue
+        positions = reader.read("<i4", n_rows)
+        for start, count in _pieces(cache, n_rows):
+            rows = reader.read("u1", count * cache.bytes_per_token)
+            cache.restore_rows(seq_id, positions[start : start + count], rows)

@@ -1,0 +1,41 @@
+"""One embedding for a sequence, from those of its tokens."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import constants
+from .constants import PoolingType
+from .errors import UnsupportedError
+
+
+def check_poolable(kind: PoolingType) -> None:
+    if kind == constants.LLAMA_POOLING_TYPE_RANK:
+        raise UnsupportedError(f"{kind.name} needs a reranker's classifier, which this model does not have.")
+
+
+def needed_rows(kind: PoolingType, n_tokens: int) -> range:
+    if kind == constants.LLAMA_POOLING_TYPE_CLS:
+        return range(1)
+    return range(n_tokens - 1 if kind == constants.LLAMA_POOLING_TYPE_LAST else 0, n_tokens)
+
+
+class Pool(NamedTuple):
+    """The mean of the needed rows. They are added one by one, so it is the same however they are cut."""
+
+    total: NDArray[np.float64]
+    n_rows: int
+
+    @classmethod
+    def empty(cls, width: int) -> Self:
+        return cls(np.zeros(width), 0)
+
+    def adding(self, rows: NDArray[np.float32]) -> "Pool":
+        total = self.total.copy()
+        for row in rows:
+            total += row
+        return Pool(total, self.n_rows + len(rows))
+
+    def result(self) -> NDArray[np.float32]:
+        return (self.total / self.n_rows).astype(np.float32)
