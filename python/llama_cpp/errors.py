@@ -46,7 +46,7 @@ class ModelFileError(LlamaError, ValueError):
 
 
 class ModelNotFoundError(LlamaError, FileNotFoundError):
-    """The source names no model, or a part of the model is missing."""
+    """There is no such model, or a part of it or a file that goes with it is missing."""
 
 
 class OutOfMemoryError(LlamaError, MemoryError):

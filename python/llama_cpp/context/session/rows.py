@@ -22,14 +22,14 @@ class Run(NamedTuple):
 
 def find_runs(cache: _native.Context) -> list[Run]:
     runs: list[Run] = []
-    holders: dict[int, dict[int, int]] = {}  # for each cell and each row that it is, the first sequence
+    holders: dict[int, dict[int, int]] = {}  # for each cell and each row that it is, the latest sequence
     for seq_id in cache.seq_ids():
         for row, cell in enumerate(cache.seq_rows(seq_id)[1].tolist()):
             by_row = holders.setdefault(cell, {})
             # A source that has it as the same row can share whole pages again.
             first_row = row if row in by_row else next(iter(by_row), row)
             source = by_row.get(first_row, STORED)
-            by_row.setdefault(row, seq_id)
+            by_row[row] = seq_id
             last = runs[-1] if row else None
             if last and last.source == source and last.first_row + last.n_rows == first_row:
                 runs[-1] = Run(seq_id, last.n_rows + 1, source, last.first_row)
