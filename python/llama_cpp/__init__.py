@@ -122,6 +122,7 @@ from .grammar import Grammar, GrammarElement
 from .model import Model
 from .overrides import ModelKVOverride
 from .params import ContextParams, ModelParams, Params
+from .quantizing import ModelQuantizeParams, model_quantize
 from .stream import Stream
 from .timings import Timings
 
@@ -235,6 +236,7 @@ __all__ = [
     "ModelKVOverride",
     "ModelNotFoundError",
     "ModelParams",
+    "ModelQuantizeParams",
     "OutOfMemoryError",
     "Params",
     "SessionFileError",
@@ -249,6 +251,7 @@ __all__ = [
     "generate",
     "init_backend",
     "max_devices",
+    "model_quantize",
     "numa_init",
     "print_system_info",
     "supports_gpu_offload",
