@@ -41,6 +41,7 @@ def read(rules: Iterable[Iterable[GrammarElement]]) -> Rules:
     lists = [_listed(f"rules[{i}]", rule) for i, rule in enumerate(_listed("rules", rules))]
     if not lists:
         raise GrammarError("The grammar has no rules.")
+    limits.check("The grammar's number of rules", len(lists), limits.MAX_RULES)
     limits.check("The grammar's number of elements", sum(map(len, lists)), limits.MAX_LENGTH)
     return {str(i): _body(f"rules[{i}]", rule, len(lists)) for i, rule in enumerate(lists)}
 

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from itertools import combinations
 from typing import Any, NamedTuple
 
+from . import limits
 from .documents import Document
 
 _KINDS = {
@@ -62,7 +63,8 @@ class Exclusion:
 
     def _apart(self, first: _Outline, second: _Outline, depth: int) -> bool:
         self._n_steps += 1
-        if not depth or self._n_steps > _MAX_STEPS:
+        limits.check("The number of pairs that the schema's 'oneOf' compares", self._n_steps, _MAX_STEPS)
+        if not depth:
             return False
         kinds = first.kinds & second.kinds
         if first.values is not None and second.values is not None and first.values.isdisjoint(second.values):

@@ -39,6 +39,7 @@ class _Parser:
             if not self._take(_DEFINES):
                 self._expected("'::='")
             rules[self._rule] = self._alternatives(0)
+            limits.check("The grammar's number of rules", len(rules), limits.MAX_RULES)
             if self._next not in ("", "\n"):
                 self._expected("an item or the end of the line")
         for name, place in self._first_uses.items():

@@ -67,59 +67,23 @@ ENFORCED: dict[str, _Form] = {
     "$ref": _STRING,
     "allOf": _LIST,
     "anyOf": _LIST,
-    "oneOf": _LIST,
+    "oneOf": (
+        lambda v: isinstance(v, list) and 0 < len(v) <= limits.MAX_OPTIONS,
+        f"a list of 1 to the limit of {limits.MAX_OPTIONS:,} schemas",
+    ),
 }
 
-_DESCRIPTIVE = frozenset(
-    [
-        "$schema",
-        "$id",
-        "id",
-        "$anchor",
-        "$defs",
-        "definitions",
-        "$comment",
-        "title",
-        "description",
-        "default",
-        "examples",
-        "example",
-        "deprecated",
-        "readOnly",
-        "writeOnly",
-        "contentEncoding",
-        "contentMediaType",
-        "contentSchema",
-        "discriminator",
-        "externalDocs",
-    ]
+_DESCRIPTIVE = (
+    "$schema $id id $anchor $defs definitions $comment title description default examples example deprecated "
+    "readOnly writeOnly contentEncoding contentMediaType contentSchema discriminator externalDocs"
 )
-LACKING = frozenset(
-    [
-        "not",
-        "if",
-        "then",
-        "else",
-        "contains",
-        "minContains",
-        "maxContains",
-        "uniqueItems",
-        "propertyNames",
-        "dependencies",
-        "dependentRequired",
-        "dependentSchemas",
-        "unevaluatedItems",
-        "unevaluatedProperties",
-        "$dynamicRef",
-        "$dynamicAnchor",
-        "$recursiveRef",
-        "$recursiveAnchor",
-        "$vocabulary",
-        "nullable",
-        "x-guidance",
-    ]
+_LACKING = (
+    "not if then else contains minContains maxContains uniqueItems propertyNames dependencies "
+    "dependentRequired dependentSchemas unevaluatedItems unevaluatedProperties $dynamicRef $dynamicAnchor "
+    "$recursiveRef $recursiveAnchor $vocabulary nullable x-guidance"
 )
-KNOWN = sorted({*ENFORCED, *_DESCRIPTIVE})
+DESCRIPTIVE, LACKING = frozenset(_DESCRIPTIVE.split()), frozenset(_LACKING.split())
+KNOWN = sorted({*ENFORCED, *DESCRIPTIVE})
 _ASK_NOTHING: dict[str, list[Any]] = {
     "uniqueItems": [False],
     "nullable": [False],
@@ -129,7 +93,7 @@ _ASK_NOTHING: dict[str, list[Any]] = {
 
 def asks_nothing(keyword: str, value: Any) -> bool:
     is_extension = keyword.startswith("x-") and keyword not in LACKING
-    return keyword in _DESCRIPTIVE or is_extension or value in _ASK_NOTHING.get(keyword, ())
+    return keyword in DESCRIPTIVE or is_extension or value in _ASK_NOTHING.get(keyword, ())
 
 
 # llguidance's own patterns for these let in 29 February of any year, the year 0 and a 60th second.

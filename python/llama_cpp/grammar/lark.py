@@ -1,13 +1,12 @@
 """Writes rules in llguidance's Lark, where a name in capitals is a lexeme."""
 
-from collections.abc import Callable
 from itertools import groupby
 from typing import NamedTuple
 
 from ..errors import GrammarError
 from ..tokenizer import Vocabulary
 from . import characters, lexemes, limits, nodes
-from .nodes import Character, Choice, Node, Repeat, Rules, TokenReference, TokenUse
+from .nodes import Character, Choice, Node, Repeat, Rules, RuleUse, TokenReference, TokenUse
 from .simplify import simplified
 
 
@@ -55,9 +54,17 @@ def from_rules(rules: Rules, root: str) -> Lark:
     numbers: dict[Node, int] = {}
     references: dict[TokenReference, int] = {}
 
+    def parts(node: Node) -> list[Node]:
+        return [resolved(part) for part in node.items]
+
+    def resolved(node: Node) -> Node:
+        while isinstance(node, RuleUse):
+            node = rules[node.name]
+        return node
+
     def children(use: tuple[Node, bool]) -> list[tuple[Node, bool]]:
         node, in_lexeme = use
-        return [(p, in_lexeme or p in chosen) for p in lexemes.parts(node, rules) if not _is_leaf(p)]
+        return [(p, in_lexeme or p in chosen) for p in parts(node) if not _is_leaf(p)]
 
     def name(node: Node, in_lexeme: bool) -> str:
         if isinstance(node, Character):
@@ -68,15 +75,16 @@ def from_rules(rules: Rules, root: str) -> Lark:
             return '""'
         return f"{'N' if in_lexeme or node in chosen else 'n'}{numbers.setdefault(node, len(numbers))}"
 
-    top = rules[root]
+    top = resolved(rules[root])
     lines = [f"start: {name(top, False)}"]
     for (node, in_lexeme), depth in () if _is_leaf(top) else nodes.walk((top, top in chosen), children):
         if depth > limits.MAX_CHAIN:
             raise GrammarError(
-                f"The grammar has a chain of over {limits.MAX_CHAIN} rules and groups that each use "
+                f"The grammar has a chain of over {limits.MAX_CHAIN:,} rules and groups that each use "
                 "the next, which is the limit."
             )
-        lines.append(f"{name(node, in_lexeme)}: {_body(node, rules, in_lexeme, name)}")
+        body = _body(node, [name(part, in_lexeme) for part in parts(node)], in_lexeme)
+        lines.append(f"{name(node, in_lexeme)}: {body}")
     limits.check("The grammar's number of token references", len(references), limits.MAX_TOKEN_REFERENCES)
     return Lark("\n".join(lines), tuple(references))
 
@@ -85,8 +93,7 @@ def _is_leaf(node: Node) -> bool:
     return isinstance(node, Character | TokenUse) or (node.is_regular and not node.items)
 
 
-def _body(node: Node, rules: Rules, in_lexeme: bool, name: Callable[[Node, bool], str]) -> str:
-    names = [name(part, in_lexeme) for part in lexemes.parts(node, rules)]
+def _body(node: Node, names: list[str], in_lexeme: bool) -> str:
     if isinstance(node, Choice):
         return " | ".join(names)
     if isinstance(node, Repeat):

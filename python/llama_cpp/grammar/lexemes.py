@@ -9,7 +9,7 @@ characters are always safe. Every estimate below errs toward finding a pair.
 from collections import defaultdict
 from collections.abc import Iterable
 
-from . import nodes
+from . import limits, nodes
 from .nodes import Character, Choice, Node, Repeat, Rules, RuleUse, Series, TokenUse
 
 # A set of characters is a bit for each of ASCII. The rest share one, as the lexer decides on a first byte.
@@ -21,24 +21,29 @@ _NOTHING = 1 << 131  # among a node's first or last characters: it may be empty
 # Past this much work, all is left to the parser, which is as right and only slower.
 _MAX_STEPS = 1_500_000
 _MAX_LEXEME_SIZE = 200_000
+_MAX_SOLE_LEXEME_SIZE = 2_000_000
 
 
 class _TooLong(Exception):
     pass
 
 
-def parts(node: Node, rules: Rules) -> tuple[Node, ...]:
+def _parts(node: Node, rules: Rules) -> tuple[Node, ...]:
     return (rules[node.name],) if isinstance(node, RuleUse) else node.items
 
 
 def choose(rules: Rules, root: Node) -> set[Node]:
     """The nodes that are lexemes wherever a rule uses them. Characters always are."""
-    if root.is_regular:
+    if _may_be_lexeme(root, _MAX_SOLE_LEXEME_SIZE):
         return {root}
     try:
         return _Search(rules, root).run()
     except _TooLong:
         return set()
+
+
+def _may_be_lexeme(node: Node, max_size: int) -> bool:
+    return node.is_regular and node.size <= max_size and node.n_optional <= limits.MAX_OPTIONAL
 
 
 def _bits(node: Character) -> int:
@@ -57,9 +62,9 @@ class _Search:
     def __init__(self, rules: Rules, root: Node) -> None:
         self._rules, self._root = rules, root
         self._n_steps = 0
-        self._nodes = [node for node, _ in nodes.walk(root, lambda node: parts(node, rules))]
+        self._nodes = [node for node, _ in nodes.walk(root, lambda node: _parts(node, rules))]
         self._bits = {node: _bits(node) for node in self._nodes if isinstance(node, Character)}
-        self._broken = {node for node in self._nodes if not node.is_regular or node.size > _MAX_LEXEME_SIZE}
+        self._broken = {node for node in self._nodes if not _may_be_lexeme(node, _MAX_LEXEME_SIZE)}
 
     def run(self) -> set[Node]:
         first, last = self._edges(1), self._edges(-1)
@@ -86,7 +91,7 @@ class _Search:
             for node in pending:
                 self._spend(1 + len(node.items) // 8)
                 found = _NOTHING if isinstance(node, Series) else _TOKEN if isinstance(node, TokenUse) else 0
-                for part in parts(node, self._rules)[::direction]:
+                for part in _parts(node, self._rules)[::direction]:
                     found = _then(found, edges[part]) if isinstance(node, Series) else found | edges[part]
                 if isinstance(node, Repeat) and not node.least:
                     found |= _NOTHING
@@ -105,7 +110,7 @@ class _Search:
             beyond = neighbours[node]
             if isinstance(node, Repeat) and node.most != 1:
                 beyond |= edges[node] & ~_NOTHING
-            for part in parts(node, self._rules)[::-direction]:
+            for part in _parts(node, self._rules)[::-direction]:
                 if beyond & ~neighbours.get(part, 0):
                     neighbours[part] = neighbours.get(part, 0) | beyond
                     if part in self._broken:

@@ -15,6 +15,8 @@ class Node:
         self.items = tuple(items)
         self.depth: int = 1 + max((item.depth for item in self.items), default=0)
         self.size: int = 1 + sum(item.size for item in self.items)  # with shared nodes counted each time
+        # The parts that may be left out, counted likewise.
+        self.n_optional: int = sum(item.n_optional + (item is EMPTY) for item in self.items)
         self.is_regular: bool = all(item.is_regular for item in self.items)  # a regex can say it
 
     def with_items(self, items: Iterable["Node"]) -> "Node":
@@ -33,6 +35,7 @@ class Repeat(Node):
     def __init__(self, item: Node, least: int, most: int | None) -> None:
         super().__init__([item])
         self.least, self.most = least, most
+        self.n_optional += not least
 
     def with_items(self, items: Iterable[Node]) -> Node:
         (item,) = items

@@ -84,7 +84,7 @@ class _Writer:
 
     def __init__(self, pattern: str, ascii_only: str, margin: str) -> None:
         self._pattern, self._ascii_only, self._margin = pattern, ascii_only, margin
-        self._n_written = 0
+        self._n_written = self._n_optional = 0
 
     def write(self) -> str:
         limits.check("The regex's length", len(self._pattern), limits.MAX_LENGTH)
@@ -105,6 +105,10 @@ class _Writer:
         if depth > 3 * limits.MAX_NESTING:
             self._too_deep()
         items = list(parsed)
+        self._n_optional += sum(str(kind).endswith("_REPEAT") and not value[0] for kind, value in items) + (
+            not items
+        )
+        limits.check("The regex's number of optional parts", self._n_optional, limits.MAX_OPTIONAL)
         opening, closing = self._margin * at_start, self._margin * at_end
         while at_start and items and _is_anchor(items[0], "AT_BEGINNING"):
             opening, items = "", items[1:]

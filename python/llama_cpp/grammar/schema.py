@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from ..arguments import unknown_name
 from ..errors import GrammarError
 from ..fields import is_number
-from . import keywords, limits, nodes, regex
+from . import keywords, library, limits, nodes, regex
 from .documents import Document
 from .exclusion import Exclusion
 
@@ -64,6 +64,9 @@ class _Rewriter:
         self._paths: dict[int, tuple[_Schema, str]] = {}
         self._n_subschemas = 0
         self._depth = 0
+        self._merged_names: set[str] = set()
+        self._n_merged_optional = 0
+        self._merged_are_counted = False
         self._has_other_keys = self._has_control_characters = False
 
     def run(self) -> _Schema:
@@ -174,7 +177,9 @@ class _Rewriter:
         closes = alone and lists_keys and required <= named.keys() and "minProperties" not in schema
         others = schema.get("additionalProperties", not closes)
         self._has_other_keys |= others is not False and bool(named or patterns or required)
-        self._constant([*named, *required], path)
+        self._check_sizes(schema, alone)
+        for name in (*named, *required):
+            self._constant(name, path)
 
         result: _Schema = {}
         if named:
@@ -195,15 +200,38 @@ class _Rewriter:
             result["additionalProperties"] = self._rewrite(others, f"{path}/additionalProperties", alone)
         return result
 
+    def _check_sizes(self, schema: _Schema, alone: bool) -> None:
+        """llguidance recurses over an object's keys, and writes it out once for each key that it counts."""
+        named, required = schema.get("properties", {}).keys(), set(schema.get("required", ()))
+        n_optional, is_counted = (
+            len(named - required),
+            bool(schema.keys() & {"minProperties", "maxProperties"}),
+        )
+        if not alone:
+            # We do not know which of these meet in one object, so we suppose that all do.
+            self._merged_names |= named | required
+            self._n_merged_optional += n_optional
+            self._merged_are_counted |= is_counted
+            n_optional, is_counted = self._n_merged_optional, self._merged_are_counted
+            limits.check(
+                "The number of properties in combined schemas", len(self._merged_names), limits.MAX_PROPERTIES
+            )
+        if is_counted:
+            limits.check(
+                "The number of optional properties under 'minProperties' or 'maxProperties'",
+                n_optional,
+                limits.MAX_COUNTED_PROPERTIES,
+            )
+
     def _constant(self, value: Any, path: str) -> Any:
+        if isinstance(value, dict):
+            limits.check("The number of keys in a 'const' or 'enum'", len(value), limits.MAX_PROPERTIES)
         for part in (
             value.items() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
         ):
             self._constant(part, path)
-        if is_number(value) and not abs(value) <= _MAX_EXACT:
-            _fail(
-                path, f"has the value {reprlib.repr(value)} in 'const' or 'enum', past the limit of 2**53 - 1"
-            )
+        if is_number(value) and not (abs(value) <= _MAX_EXACT and library.as_read(value) == value):
+            _fail(path, f"has {reprlib.repr(value)} in 'const' or 'enum', past the limit of 15 digits")
         self._has_control_characters |= isinstance(value, str) and bool(_CONTROL.search(value))
         return value
 
@@ -254,7 +282,7 @@ def _number(schema: _Schema, path: str) -> _Schema:
             reach = _MAX_FRACTIONAL_MULTIPLE
     for keyword, exclusive, sign in (("maximum", "exclusiveMaximum", 1), ("minimum", "exclusiveMinimum", -1)):
         # With `sign`, both are upper bounds. The oldest drafts make `exclusive` a flag on `keyword`.
-        strict = schema.get(keyword) if schema.get(exclusive) is True else schema.get(exclusive)
+        strict: Any = schema.get(keyword) if schema.get(exclusive) is True else schema.get(exclusive)
         bounds = [sign * schema[keyword]] if keyword in schema else []
         if is_number(strict):
             bounds.append(_below(max(-2 * _MAX_EXACT, min(sign * strict, 2 * _MAX_EXACT))))
@@ -265,7 +293,10 @@ def _number(schema: _Schema, path: str) -> _Schema:
                     path,
                     f"has a '{keyword}' that leaves no number within the limit of {reach or _MAX_EXACT:,}",
                 )
-            result[keyword] = sign * bound or 0
+            written = bound if abs(bound) >= _NEAREST_TO_ZERO else 0 if bound >= 0 else -_NEAREST_TO_ZERO
+            while library.as_read(written) > bound:
+                written = _below(written)
+            result[keyword] = sign * written or 0
     return result
 
 
