@@ -36,7 +36,9 @@ def generate(
     """
     if not isinstance(context, Context):
         raise arguments.wrong_type("context", context, "a Context")
-    model, n_ctx = context.model, context.n_ctx
+    # Less than `context.n_ctx` where that is meant for several sequences, or passes a sliding window.
+    n_ctx, advice = context._open_plan().limit
+    model = context.model
     # All is checked before the cache is touched, and under the names that the caller used.
     n_predict = integer("n_predict", n_predict, -1)
     n_keep = min(integer("n_keep", n_keep), n_ctx - _N_SPARE)
@@ -58,7 +60,7 @@ def generate(
     if n_prompt > n_ctx - _N_SPARE:
         raise ContextFullError(
             f"The prompt has {n_prompt} tokens, but a context of {n_ctx} takes at most "
-            f"{max(n_ctx - _N_SPARE, 0)}. Shorten it, or raise n_ctx."
+            f"{max(n_ctx - _N_SPARE, 0)}. {advice}"
         )
 
     n_past, unread = 0, tokens[:]

@@ -177,12 +177,7 @@ class Sampling:
 
     @classmethod
     def resolve(
-        cls,
-        max_tokens: int | None,
-        options: Mapping[str, Any],
-        file: GGUFFile,
-        seed: int,
-        n_vocab: int = arguments.INT32_MAX,
+        cls, max_tokens: int | None, options: Mapping[str, Any], file: GGUFFile, seed: int, n_vocab: int
     ) -> Self:
         """Each setting is the caller's, else the model's, else ours."""
         known = SamplingOptions.__annotations__

@@ -144,7 +144,7 @@ class Samplers(ContextBase):
     def sample_entropy(
         self, candidates: TokenDataArray, min_temp: float, max_temp: float, exponent_val: float
     ) -> None:
-        """Apply a temperature from `min_temp`, where one candidate is certain, to `max_temp`, where none leads."""
+        """Apply a temperature from `min_temp`, if one candidate is certain, to `max_temp`, if none leads."""
         with self._step():
             _items(candidates).dynamic_temperature(
                 number("min_temp", min_temp, 0),
