@@ -1,9 +1,10 @@
 """Tiny random models saved by transformers, with tokenizers trained on the spot. No network is needed."""
 
 import functools
-import io
 import json
 from pathlib import Path
+
+from vocab_files import train_sentencepiece
 
 CHATML = (
     "{% for message in messages %}<|im_start|>{{ message['role'] }}\n{{ message['content'] }}<|im_end|>\n"
@@ -66,25 +67,7 @@ def bpe_tokenizer(style="gpt-2"):
 
 @functools.cache
 def sentencepiece_model():
-    """The bytes of a tokenizer.model, trained with Llama 2's options."""
-    import sentencepiece
-
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(CORPUS),
-        model_writer=model,
-        model_type="bpe",
-        vocab_size=420,
-        byte_fallback=True,
-        split_digits=True,
-        character_coverage=1.0,
-        normalization_rule_name="identity",
-        remove_extra_whitespaces=False,
-        allow_whitespace_only_pieces=True,
-        num_threads=1,
-        minloglevel=2,
-    )
-    return model.getvalue()
+    return train_sentencepiece(CORPUS, vocab_size=420, byte_fallback=True, split_digits=True)
 
 
 def spm_tokenizer(folder):

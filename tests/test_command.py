@@ -1,4 +1,4 @@
-import io
+import json
 import os
 import pty
 import select
@@ -8,30 +8,19 @@ import sys
 from unittest.mock import Mock
 
 import gguf
+import numpy as np
 import pytest
 
 import llama_cpp
 from api_support import DEADLINE, edited_gguf, script
-from llama_cpp import Model, _native, cli
+from command_support import command_runner
+from llama_cpp import Model, _native
+from lora_files import random_factors, write_lora
+from tiny_models import write_llama
 
 COMMAND = [sys.executable, "-m", "llama_cpp"]
 
-
-@pytest.fixture
-def run(capsys, monkeypatch):
-    """Gives the exit status, standard output and standard error."""
-
-    def run(*args, stdin=b"", terminal=False):
-        source = io.TextIOWrapper(io.BytesIO(stdin), encoding="utf-8")
-        source.isatty = lambda: terminal
-        monkeypatch.setattr(sys, "stdin", source)
-        try:
-            status = cli.main([str(arg) for arg in args])
-        except SystemExit as leaving:
-            status = leaving.code
-        return status, *capsys.readouterr()
-
-    return run
+run = pytest.fixture(command_runner, name="run")
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +56,138 @@ def test_generate_prints_what_the_api_gives(run, tiny_gguf, model):
     assert run("generate", tiny_gguf, "Hello", *flags.split()) == expected
     assert run("generate", tiny_gguf, *flags.split(), "Hello") == expected
     assert run("generate", tiny_gguf, *flags.split(), stdin=b"Hello") == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings"),
+    [
+        ("--tfs 0.5", {"tfs_z": 0.5}),
+        ("--typical 0.3", {"typical_p": 0.3}),
+        ("--dynatemp-range 0.7 --dynatemp-exp 9", {"dynatemp_range": 0.7, "dynatemp_exponent": 9}),
+        (
+            "--mirostat 2 --mirostat-ent 2 --mirostat-lr 0.5",
+            {"mirostat_mode": 2, "mirostat_tau": 2, "mirostat_eta": 0.5},
+        ),
+        ("-l 70+2 --logit-bias 70+3e0 -l 71-inf", {"logit_bias": {70: 5, 71: -np.inf}}),
+    ],
+)
+def test_sampler_flags_are_the_apis_keywords(run, tiny_gguf, model, flags, settings):
+    expected = model.generate("Hello", max_tokens=20, seed=4, **settings)
+    assert expected != model.generate("Hello", max_tokens=20, seed=4)
+    assert run("generate", tiny_gguf, "Hello", "-n", 20, "-s", 4, *flags.split()) == (0, line(expected), "")
+
+
+@pytest.mark.parametrize(
+    ("flags", "fields"),
+    [
+        ("-ctk q8_0 -ctv Q4_0", {"type_k": llama_cpp.GGML_TYPE_Q8_0, "type_v": llama_cpp.GGML_TYPE_Q4_0}),
+        ("--rope-freq-base 50 --rope-freq-scale 0.5", {"rope_freq_base": 50, "rope_freq_scale": 0.5}),
+        (
+            "--rope-scaling yarn --rope-scale 4 --yarn-orig-ctx 64",
+            {"rope_scaling_type": 2, "rope_freq_scale": 0.25, "yarn_orig_ctx": 64},
+        ),
+        ("--yarn-attn-factor 2", {"yarn_attn_factor": 2}),
+        (
+            "--override-kv llama.rope.freq_base=float:50 "
+            "--override-kv tokenizer.ggml.add_bos_token=bool:true",
+            {"kv_overrides": {"llama.rope.freq_base": 50.0, "tokenizer.ggml.add_bos_token": True}},
+        ),
+    ],
+)
+def test_engine_flags_are_the_apis_fields(run, tmp_path, flags, fields):
+    path = write_llama(tmp_path / "model.gguf", head_size=32)  # a whole block of a quantized cache
+    expected = Model(path, **fields).embed(["Hello there"])
+    assert not np.array_equal(expected, Model(path).embed(["Hello there"]))
+    np.testing.assert_array_equal(vectors(run("embed", path, "Hello there", *flags.split())), expected)
+
+
+def test_lora_flags_add_up(run, tiny_gguf, tmp_path):
+    first, second = (
+        write_lora(tmp_path / f"a:{i}.gguf", random_factors(tiny_gguf, seed=i)) for i in range(2)
+    )
+    adapted = Model(tiny_gguf)
+    adapted.apply_lora_from_file(first)
+    adapted.apply_lora_from_file(second, -0.5)
+    output = run(
+        "generate", tiny_gguf, "Hi", "-s", 1, "-n", 20, "--lora", first, "--lora-scaled", f"{second}:-0.5"
+    )
+    assert output == (0, line(adapted.generate("Hi", seed=1, max_tokens=20)), "")
+
+
+@pytest.mark.parametrize("command", ["generate", "chat"])
+def test_grammars_and_schemas_constrain(run, tiny_gguf, tmp_path, command):
+    for flag, text, expected in [
+        ("--grammar", 'root ::= "sí"\n', "sí"),
+        ("--json-schema", '{"const": 7}', "7"),
+    ]:
+        (tmp_path / "file").write_text(text, encoding="utf-8-sig", newline="\r\n")
+        assert run(command, tiny_gguf, "Hi", flag, text) == (0, line(expected), "")
+        assert run(command, tiny_gguf, "Hi", f"{flag}-file", tmp_path / "file") == (0, line(expected), "")
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        ("--grammar x -j {}", 2, "not allowed with"),
+        ("--grammar root::=x", 1, "'x'"),
+        ("-j {", 1, "JSON"),
+        ("-l 70", 2, "a token id and a signed number"),
+        ("-l 9999+1", 1, "A token id in --logit-bias must be"),
+        ("--mirostat 3", 1, "--mirostat must be"),
+        ("--override-kv a=int:x", 2, "KEY=TYPE:VALUE"),
+        ("--override-kv general.alignment=int:8", 1, "--override-kv cannot change"),
+        ("--lora absent", 1, "absent' does not exist"),
+        ("--lora-scaled absent", 2, "PATH:SCALE"),
+        ("--lora-scaled absent:nan", 1, "--lora-scaled must be finite"),
+        ("--rope-scale 0", 1, "--rope-scale must be"),
+        ("--rope-scale 2 --rope-freq-scale 2", 1, "not both"),
+        ("--yarn-ext-factor 2", 1, "--yarn-ext-factor must be"),
+        ("--chat-template-kwargs []", 2, "not a JSON object"),
+    ],
+)
+def test_a_bad_flag_is_named(run, tiny_gguf, flags, status, message):
+    found, output, errors = run("chat", tiny_gguf, "Hi", *flags.split())
+    assert (found, output, errors.count("\n")) == (status, "", 1)
+    assert message in errors
+
+
+def vectors(outcome):
+    assert (outcome[0], outcome[2]) == (0, "")
+    return np.array(json.loads(outcome[1]), np.float32)
+
+
+def test_embed_takes_texts_or_lines(run, tiny_gguf, model, tmp_path):
+    texts, saved = ["Grüße", "zwei drei"], "\ufeffGrüße\r\n\r\nzwei drei\r\n".encode()
+    (tmp_path / "texts").write_bytes(saved)
+    for args in (texts, [texts[0], "-t", 1, texts[1]], ["-f", tmp_path / "texts"], ["-"], []):
+        np.testing.assert_array_equal(
+            vectors(run("embed", tiny_gguf, *args, stdin=saved)), model.embed(texts)
+        )
+    assert vectors(run("embed", tiny_gguf, stdin=b"\n")).size == 0
+    assert "not both" in run("embed", tiny_gguf, "a", "-f", tmp_path / "texts")[2]
+
+
+def test_embed_pools_and_truncates_as_asked(run, tiny_gguf):
+    flags = ["embed", tiny_gguf, "z" * 20, "-c", 8, "--pooling", "last", "--no-normalize"]
+    assert "or pass --truncate" in run(*flags)[2]
+    expected = Model(tiny_gguf, pooling_type=llama_cpp.LLAMA_POOLING_TYPE_LAST).embed(
+        ["z" * 8], normalize=False
+    )
+    np.testing.assert_array_equal(vectors(run(*flags, "--truncate")), expected)
+
+
+def test_thoughts_go_to_standard_error(run, tiny_gguf, model, monkeypatch, shared_data):
+    flags = ["chat", tiny_gguf, "Hi", "--chat-template-file", shared_data / "templates/Qwen-Qwen3-0.6B.jinja"]
+    script(monkeypatch, [*model.tokenize("<think>\nHm, well.\n</think>\n\nYes"), model.token_eos])
+    assert run(*flags) == (0, "Yes\n", "Hm, well.\n")
+    assert "still thinking" in run(*flags, "-n", 12)[2]
+
+
+def test_chat_passes_the_templates_variables(run, tiny_gguf, model, tmp_path):
+    (tmp_path / "t.jinja").write_text("{{ messages[0].content }} {{ mood }} {{ enable_thinking }}")
+    flags = ["--chat-template-file", tmp_path / "t.jinja", "--chat-template-kwargs", '{"mood": "glad"}']
+    output = run("chat", tiny_gguf, "Why", *flags, "--reasoning", "off", "-n", 12, "-s", 1)[1]
+    assert output == line(model.generate("Why glad False", max_tokens=12, seed=1))
 
 
 def test_stop_strings_and_no_limit(run, tiny_gguf, model, monkeypatch):

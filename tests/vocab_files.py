@@ -82,25 +82,31 @@ def bpe_keys(tokenizer, **changes):
     } | changes
 
 
-@functools.cache
-def reference_spm(byte_fallback=True, add_dummy_prefix=True):
-    """A `SentencePieceProcessor` set up as Llama 2's is."""
+def train_sentencepiece(texts, **options):
+    """The bytes of a tokenizer.model, trained with Llama 2's options."""
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(random_texts(1000, seed=99)),
+        sentence_iterator=iter(texts),
         model_writer=model,
         model_type="bpe",
-        vocab_size=700,
-        byte_fallback=byte_fallback,
-        add_dummy_prefix=add_dummy_prefix,
         character_coverage=1.0,
         normalization_rule_name="identity",
         remove_extra_whitespaces=False,
         allow_whitespace_only_pieces=True,
         num_threads=1,
         minloglevel=2,
+        **options,
     )
-    return sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    return model.getvalue()
+
+
+@functools.cache
+def reference_spm(byte_fallback=True, add_dummy_prefix=True):
+    texts = random_texts(1000, seed=99)
+    model = train_sentencepiece(
+        texts, vocab_size=700, byte_fallback=byte_fallback, add_dummy_prefix=add_dummy_prefix
+    )
+    return sentencepiece.SentencePieceProcessor(model_proto=model)
 
 
 def spm_keys(processor, control=(), user=(), **changes):

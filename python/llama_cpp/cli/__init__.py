@@ -14,11 +14,11 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import LlamaError
-from . import bench, chat, convert, doctor, generate, info, tokenize
-from .options import in_flags
+from . import bench, chat, convert, doctor, embed, generate, info, perplexity, quantize, tokenize
 from .output import PROGRAM, note
+from .wording import in_flags
 
-COMMANDS = [generate, chat, tokenize, info, convert, bench, doctor]
+COMMANDS = [generate, chat, embed, tokenize, info, convert, quantize, perplexity, bench, doctor]
 
 # The last two are what a shell reports for a program that the signal ended.
 EXIT_ERROR, EXIT_USAGE, EXIT_INTERRUPTED, EXIT_BROKEN_PIPE = 1, 2, 130, 141

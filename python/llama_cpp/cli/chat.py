@@ -1,6 +1,7 @@
 """Answer one message, or hold a conversation."""
 
 import argparse
+import json
 from bisect import bisect_left
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 from ..errors import ContextFullError
 from ..model import Model
 from ..stream import Stream
-from . import options
+from . import engine, options, sampling
 from .output import note, print_stream
 from .turns import read_turns
+from .wording import in_flags
 
 _Message = dict[str, Any]
 
@@ -26,36 +28,65 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--chat-template-file", type=Path, metavar="FILE", help="a Jinja template in place of the model's"
     )
-    options.add_sampling(parser, n_predict=-1)
-    options.add_engine(parser)
+    parser.add_argument(
+        "--chat-template-kwargs",
+        type=_json_object,
+        default={},
+        metavar="JSON",
+        help="the template's variables",
+    )
+    parser.add_argument(
+        "-rea",
+        "--reasoning",
+        type=str.lower,
+        choices=["on", "off", "auto"],
+        default="auto",
+        help="whether the model thinks first, if its template has the choice",
+    )
+    sampling.add_arguments(parser, n_predict=-1)
+    engine.add_arguments(parser)
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f"it is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError("it is not a JSON object")
+    return value
 
 
 def run(args: argparse.Namespace) -> None:
     prompt = options.read_text(args)
     template = options.read_file(args.chat_template_file) if args.chat_template_file else None
     system = [] if args.system is None else [{"role": "system", "content": args.system}]
-    sampling = options.sampling_options(args)
-    with options.open_model(args, chat_template=template) as model:
+    variables = args.chat_template_kwargs
+    if args.reasoning != "auto":
+        variables = variables | {"enable_thinking": args.reasoning == "on"}
+    keywords = sampling.keywords(args)
+    keywords |= {"chat_template_kwargs": variables, "reasoning": True}
+    with engine.open_model(args, chat_template=template) as model:
         if prompt is None:
-            _converse(model, system, sampling)
+            _converse(model, system, keywords)
         else:
             messages = [*system, {"role": "user", "content": prompt}]
-            print_stream(model.stream_chat(messages, **sampling), sampling["max_tokens"])
+            print_stream(model.stream_chat(messages, **keywords), keywords["max_tokens"])
 
 
-def _converse(model: Model, system: list[_Message], sampling: dict[str, Any]) -> None:
+def _converse(model: Model, system: list[_Message], keywords: dict[str, Any]) -> None:
     source = options.standard_input()
     at_terminal = source.isatty()
     history: list[_Message] = []
     for turn in read_turns(source):
         question = {"role": "user", "content": turn}
         try:
-            history, stream = _start_reply(model, system, history, question, sampling)
-            print_stream(stream, sampling["max_tokens"])
+            history, stream = _start_reply(model, system, history, question, keywords)
+            print_stream(stream, keywords["max_tokens"])
         except (KeyboardInterrupt, ContextFullError) as error:
             if not at_terminal:
                 raise
-            note(f"{options.in_flags(str(error))} This turn is left out of the conversation.".lstrip())
+            note(f"{in_flags(str(error))} This turn is left out of the conversation.".lstrip())
             continue
         assert stream.result is not None
         history += [question, stream.result.message]
@@ -66,11 +97,10 @@ def _start_reply(
     system: list[_Message],
     history: list[_Message],
     question: _Message,
-    sampling: dict[str, Any],
+    keywords: dict[str, Any],
 ) -> tuple[list[_Message], Stream]:
     """The reply, and the latest exchanges of `history` that leave it room."""
-    state = model._loaded()
-    n_context, max_tokens = state.scheduler.limit.n_tokens, sampling["max_tokens"]
+    n_context, max_tokens = model._loaded().scheduler.limit.n_tokens, keywords["max_tokens"]
     room = min(n_context // 2, _MAX_REPLY_ROOM) if max_tokens is None else min(n_context // 2, max_tokens)
     budget = n_context - max(room, 1)
     n_exchanges = len(history) // 2
@@ -79,7 +109,8 @@ def _start_reply(
         return [*system, *history[2 * n_forgotten :], question]
 
     def fits(n_forgotten: int, n_tokens: int) -> bool:
-        return len(state.chat_template.tokenize(messages(n_forgotten))) <= n_tokens
+        variables = keywords["chat_template_kwargs"]
+        return len(model.tokenize_chat(messages(n_forgotten), chat_template_kwargs=variables)) <= n_tokens
 
     n_forgotten = 0
     if history and not fits(0, budget):
@@ -87,7 +118,7 @@ def _start_reply(
         n_forgotten = bisect_left(range(n_exchanges), True, key=lambda n: fits(n, budget // 2))
         if n_forgotten == n_exchanges and fits(n_exchanges - 1, budget):
             n_forgotten -= 1
-    stream = model.stream_chat(messages(n_forgotten), **sampling)
+    stream = model.stream_chat(messages(n_forgotten), **keywords)
     if n_forgotten:
         note(f"To leave room for the reply, the oldest {n_forgotten} exchange(s) are forgotten.")
     return history[2 * n_forgotten :], stream

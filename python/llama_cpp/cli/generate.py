@@ -2,19 +2,19 @@
 
 import argparse
 
-from . import options
+from . import engine, options, sampling
 from .output import print_stream
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source(parser)
     options.add_text(parser, "PROMPT", "the text to continue")
-    options.add_sampling(parser, n_predict=256)
-    options.add_engine(parser)
+    sampling.add_arguments(parser, n_predict=256)
+    engine.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     prompt = options.require_text(args)
-    sampling = options.sampling_options(args)
-    with options.open_model(args) as model:
-        print_stream(model.stream(prompt, **sampling), sampling["max_tokens"])
+    keywords = sampling.keywords(args)
+    with engine.open_model(args) as model:
+        print_stream(model.stream(prompt, **keywords), keywords["max_tokens"])

@@ -1,11 +1,14 @@
 """Results go to standard output, and all else to standard error."""
 
+import os
 import sys
 from collections.abc import Iterable
+from typing import TextIO
 
 from ..stream import Stream
 
 PROGRAM = "llama-cpp"
+_DIM = "\x1b[2m{}\x1b[0m"
 
 
 def note(message: str) -> None:
@@ -24,19 +27,44 @@ def print_table(rows: Iterable[tuple[str, object]]) -> None:
         print(f"{name:<{width}}  {value}")
 
 
+class _Line:
+    """Pieces of text on their way to a file, whose last line may need ending."""
+
+    def __init__(self, file: TextIO, style: str = "{}") -> None:
+        self._file, self._style = file, style
+        self.last = ""
+
+    def write(self, text: str) -> None:
+        print(self._style.format(text), end="", file=self._file, flush=True)
+        self.last = text
+
+    def end(self) -> None:
+        if self.last and not self.last.endswith("\n"):
+            self.write("\n")
+
+
 def print_stream(stream: Stream, max_tokens: int | None) -> None:
     """Show each piece as it comes, end the line, and tell if the context cut the text short."""
-    piece = ""
+    can_dim = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    answer, thoughts = _Line(sys.stdout), _Line(sys.stderr, _DIM if can_dim else "{}")
     with stream:
         try:
             for piece in stream:
-                print(piece, end="", flush=True)
+                if thought := getattr(piece, "reasoning", ""):
+                    thoughts.write(thought)
+                elif piece:
+                    thoughts.end()
+                    answer.write(piece)
         finally:
-            if (piece or stream.result is not None) and not piece.endswith("\n"):
-                print(flush=True)
+            thoughts.end()
+            if stream.result is not None and not answer.last:
+                answer.write("\n")
+            answer.end()
     result = stream.result
     if result is not None and result.finish_reason == "length" and len(result.tokens) != max_tokens:
         note(f"The text ends here because the context of {result.usage['total_tokens']} tokens is full.")
+    elif result is not None and result.finish_reason == "length" and result.reasoning and not result:
+        note("The model was still thinking when its tokens ran out. Raise -n, or pass --reasoning off.")
 
 
 def size_text(n_bytes: int) -> str:

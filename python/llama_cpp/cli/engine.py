@@ -1,0 +1,144 @@
+"""The flags that say how a model is loaded and run."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from .. import arguments
+from ..constants import GGMLType, RopeScalingType
+from ..errors import ArgumentError
+from ..model import Model
+from ..overrides import Scalar
+from . import options
+
+_CACHE_TYPES = ["f32", "f16", "q8_0", "q4_0"]
+# The field of `ContextParams`, whose name with dashes is the flag, its type and its help.
+_ROPE_FIELDS = [
+    ("rope_freq_base", float, "the base of the frequencies"),
+    ("rope_freq_scale", float, "multiplies the positions"),
+    ("yarn_orig_ctx", int, "the length that was trained before any scaling"),
+    ("yarn_ext_factor", float, "from 0, which is linear scaling, to 1"),
+    ("yarn_attn_factor", float, "multiplies the rotated queries and keys"),
+    ("yarn_beta_fast", float, "pairs that turn more often than this in the original length are not scaled"),
+    ("yarn_beta_slow", float, "pairs that turn less often than this are scaled in full"),
+]
+_BOOLEANS = {"true": True, "false": False}
+_OVERRIDE_TYPES: dict[str, Callable[[str], Scalar]] = {
+    "int": int,
+    "float": float,
+    "bool": lambda text: _BOOLEANS[text.lower()],
+    "str": str,
+}
+
+FLAGS = {name: "--" + name.replace("_", "-") for name, _, _ in _ROPE_FIELDS} | {
+    "n_ctx": "-c",
+    "n_threads": "-t",
+    "n_gpu_layers": "-ngl",
+    "type_k": "-ctk",
+    "type_v": "-ctv",
+    "use_mlock": "--mlock",
+    "kv_overrides": "--override-kv",
+    "scale": "The scale of --lora-scaled",
+}
+
+
+def add_arguments(
+    parser: argparse.ArgumentParser,
+    n_ctx: int = 0,
+    n_ctx_help: str = "positions (default: the trained length)",
+) -> None:
+    engine = parser.add_argument_group("engine")
+    engine.add_argument("-c", "--ctx-size", type=int, default=n_ctx, metavar="N", help=n_ctx_help)
+    engine.add_argument("-t", "--threads", type=int, metavar="N", help="default: the cores that may be used")
+    engine.add_argument("-ngl", "--n-gpu-layers", type=int, metavar="N", help="this build runs on the CPU")
+    engine.add_argument("--no-mmap", action="store_true", help="read the file into memory")
+    engine.add_argument("--mlock", action="store_true", help="keep the weights from being swapped out")
+    for letter, rows in (("k", "keys"), ("v", "values")):
+        engine.add_argument(
+            f"-ct{letter}",
+            f"--cache-type-{letter}",
+            type=str.lower,
+            choices=_CACHE_TYPES,
+            default="f16",
+            help=f"how the cache holds {rows} (default %(default)s)",
+        )
+    engine.add_argument(
+        "--override-kv",
+        action="append",
+        type=_override,
+        default=[],
+        metavar="KEY=TYPE:VALUE",
+        help="stands in for a key of the file; TYPE is int, float, bool or str; may be repeated",
+    )
+    lora = parser.add_argument_group("LoRA", "An adapter is a GGUF file or a PEFT folder. Several add up.")
+    shared: dict[str, Any] = {"dest": "adapters", "action": "append", "default": []}
+    lora.add_argument("--lora", type=lambda path: (path, 1.0), metavar="PATH", help="an adapter", **shared)
+    lora.add_argument("--lora-scaled", type=_scaled_path, metavar="PATH:SCALE", help="with a scale", **shared)
+    _add_rope(parser)
+
+
+def _add_rope(parser: argparse.ArgumentParser) -> None:
+    rope = parser.add_argument_group("RoPE", "Each is by default the model's own.")
+    rope.add_argument("--rope-scaling", type=str.lower, choices=["none", "linear", "yarn"])
+    rope.add_argument("--rope-scale", type=float, metavar="N", help="stretch the context this many times")
+    for name, kind, meaning in _ROPE_FIELDS:
+        rope.add_argument(FLAGS[name], type=kind, metavar="N", help=meaning)
+
+
+def _override(text: str) -> tuple[str, Scalar]:
+    key, _, typed = text.partition("=")
+    try:
+        kind, value = typed.split(":", 1)
+        return key, _OVERRIDE_TYPES[kind.lower()](value)
+    except (KeyError, ValueError):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not KEY=TYPE:VALUE with a value of the type int, float, bool or str"
+        ) from None
+
+
+def _scaled_path(text: str) -> tuple[str, float]:
+    try:
+        path, scale = text.rsplit(":", 1)
+        return path, float(scale)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not PATH:SCALE") from None
+
+
+def machine_fields(args: argparse.Namespace) -> dict[str, Any]:
+    """The settings that change no result."""
+    return {
+        "n_ctx": args.ctx_size,
+        "n_threads": args.threads,
+        "n_gpu_layers": args.n_gpu_layers,
+        "use_mmap": not args.no_mmap,
+        "use_mlock": args.mlock,
+    }
+
+
+def _rope_fields(args: argparse.Namespace) -> dict[str, Any]:
+    fields = {name: value for name, _, _ in _ROPE_FIELDS if (value := getattr(args, name)) is not None}
+    if args.rope_scale is not None:
+        if "rope_freq_scale" in fields:
+            raise ArgumentError("Give --rope-scale or its inverse, --rope-freq-scale, not both.")
+        fields["rope_freq_scale"] = 1 / arguments.number(
+            "--rope-scale", args.rope_scale, arguments.FLOAT_TINY
+        )
+    if args.rope_scaling:
+        fields["rope_scaling_type"] = RopeScalingType[f"LLAMA_ROPE_SCALING_TYPE_{args.rope_scaling.upper()}"]
+    return fields
+
+
+def open_model(args: argparse.Namespace, **fields: Any) -> Model:
+    model = Model(
+        args.source,
+        type_k=GGMLType[f"GGML_TYPE_{args.cache_type_k.upper()}"],
+        type_v=GGMLType[f"GGML_TYPE_{args.cache_type_v.upper()}"],
+        kv_overrides=dict(args.override_kv),
+        **machine_fields(args),
+        **_rope_fields(args),
+        **options.source_options(args),
+        **fields,
+    )
+    for path, scale in args.adapters:
+        model.apply_lora_from_file(path, scale)
+    return model
