@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from . import arguments
-from .chat import ChatTemplate
+from .chat import ChatTemplate, Tools
 from .errors import ArgumentError, ArgumentTypeError
 from .gguf_file import GGUFFile
 from .network import Network
 from .params import ContextParams, ModelParams
 from .plan import thread_counts
 from .sampling import Sampling
-from .scheduling import Generation, Scheduler
+from .scheduling import Generation, Reader, Scheduler, likelihood
 from .tokenizer import Vocabulary
 
 
@@ -21,18 +21,23 @@ class Loaded:
         self, path: Path, params: ModelParams, context_params: ContextParams, chat_template: str | None
     ) -> None:
         self.context_params = context_params
-        self.file = GGUFFile(path, use_mmap=params.use_mmap or params.vocab_only)
+        self.file = GGUFFile(
+            path, use_mmap=params.use_mmap or params.vocab_only, overrides=params.kv_overrides
+        )
         self.vocabulary = Vocabulary(self.file)
         self.chat_template = ChatTemplate(self.vocabulary, self.file.metadata, chat_template)
         self.network: Network | None = None
         self._scheduler: Scheduler | None = None
+        self._embedder: Scheduler | None = None
         if not params.vocab_only:
             self.network = Network(self.file, max(thread_counts(context_params)))
             self._scheduler = Scheduler(self.network, self.vocabulary, context_params)
+            self._embedder = Scheduler(self.network, self.vocabulary, context_params, embeds=True)
 
     def close(self) -> None:
-        if self._scheduler:
-            self._scheduler.close()
+        for scheduler in (self._scheduler, self._embedder):
+            if scheduler:
+                scheduler.close()
 
     def weights(self) -> Network:
         if self.network is None:
@@ -44,6 +49,12 @@ class Loaded:
         self.weights()
         assert self._scheduler is not None
         return self._scheduler
+
+    @property
+    def embedder(self) -> Scheduler:
+        self.weights()
+        assert self._embedder is not None
+        return self._embedder
 
     @property
     def n_vocab(self) -> int:
@@ -66,13 +77,40 @@ class Loaded:
         return Sampling.resolve(max_tokens, options, self.file, self.context_params.seed, self.n_vocab)
 
     def continuation(self, prompt: Any, sampling: Sampling) -> Generation:
-        tokens = self.prompt_tokens(prompt)
-        return self._generation(tokens, sampling, opens_text=tokens == [self.vocabulary.bos])
-
-    def reply(self, messages: Any, sampling: Sampling) -> Generation:
-        return self._generation(self.chat_template.tokenize(messages), sampling, opens_text=True)
-
-    def _generation(self, tokens: list[int], sampling: Sampling, *, opens_text: bool) -> Generation:
+        tokens, limit = self.prompt_tokens(prompt), self.scheduler.limit
         # SentencePiece puts a space before a text's first word, which is no part of the text.
-        trim_space = opens_text and self.vocabulary.adds_space_prefix
-        return Generation(tokens, sampling, self.vocabulary, self.scheduler.limit, trim_space)
+        trim_space = tokens == [self.vocabulary.bos] and self.vocabulary.adds_space_prefix
+        matcher = (
+            sampling.grammar._matcher(self.vocabulary, trim_space=trim_space) if sampling.grammar else None
+        )
+        return Generation(tokens, sampling, Reader(matcher), limit, trim_space=trim_space)
+
+    def reply(
+        self, messages: Any, sampling: Sampling, tools: Tools, variables: Any, *, shows_thoughts: bool = False
+    ) -> Generation:
+        from .chat.reply import reader_for
+
+        prompt = self.chat_template.prompt(messages, tools=tools, variables=variables)
+        limit, trim_space = self.scheduler.limit, self.vocabulary.adds_space_prefix
+        reader = reader_for(prompt, tools, sampling.grammar, self.vocabulary, trim_space)
+        return Generation(
+            prompt.tokens, sampling, reader, limit, trim_space=trim_space, shows_thoughts=shows_thoughts
+        )
+
+    def loglikelihood(self, prompt: Any, continuations: Any) -> list[tuple[float, bool]]:
+        if not arguments.is_sequence(continuations):
+            raise arguments.wrong_type("continuations", continuations, "a list of texts or of token id lists")
+        tokens, scheduler = self.prompt_tokens(prompt), self.scheduler
+        read = []
+        for index, continuation in enumerate(continuations):
+            name = f"continuations[{index}]"
+            if not isinstance(continuation, str):
+                ids = arguments.token_array(name, continuation, self.n_vocab).tolist()
+                read.append(likelihood.Continuation(len(tokens), ids))
+            elif isinstance(prompt, str):
+                read.append(
+                    likelihood.after_text(self.vocabulary, prompt, tokens, arguments.text(name, continuation))
+                )
+            else:
+                read.append(likelihood.after_ids(self.vocabulary, tokens, arguments.text(name, continuation)))
+        return likelihood.loglikelihoods(scheduler, self.n_vocab, tokens, read)

@@ -1,5 +1,6 @@
-"""Messages to token ids, through a model's chat template."""
+"""Messages and tools to token ids, through a model's chat template, and the reply back to a message."""
 
 from .template import ChatTemplate
+from .tools import Tools, read_tools
 
-__all__ = ["ChatTemplate"]
+__all__ = ["ChatTemplate", "Tools", "read_tools"]

@@ -36,7 +36,7 @@ def read_variables(variables: object) -> dict[str, Any]:
         arguments.text("A template variable's name", name)
         if name in _RESERVED:
             raise ArgumentError(f"{name!r} is an argument of its own, and cannot be a template variable.")
-    return {name: _plain(value, name) for name, value in variables.items()}
+    return {name: plain(value, name) for name, value in variables.items()}
 
 
 def _read_message(message: object, where: str) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def _read_message(message: object, where: str) -> dict[str, Any]:
         if field in fields:
             raise UnsupportedError(f"{where} has {field!r}, but only text is supported.")
     fields["content"] = _read_content(fields.get("content", ""), f"{where}['content']")
-    copy: dict[str, Any] = _plain(fields, where)
+    copy: dict[str, Any] = plain(fields, where)
     return copy
 
 
@@ -97,7 +97,7 @@ def _unwrapped(value: object) -> object:
     return dump() if callable(dump) and not isinstance(value, type) else value
 
 
-def _plain(value: object, where: str, depth: int = 0) -> Any:
+def plain(value: object, where: str, depth: int = 0) -> Any:
     """A copy in JSON's types: the sandbox would let a template call any other object's methods."""
     if depth > _MAX_DEPTH:
         raise ArgumentError(f"{where:.60} is nested more than {_MAX_DEPTH} levels deep.")
@@ -110,15 +110,15 @@ def _plain(value: object, where: str, depth: int = 0) -> Any:
         return int(value) if isinstance(value, int) else float(value)
     if isinstance(value, Mapping):
         return {
-            _plain_key(key, where): _plain(item, f"{where}[{key!r:.40}]", depth + 1)
+            _plain_key(key, where): plain(item, f"{where}[{key!r:.40}]", depth + 1)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return [_plain(item, f"{where}[{index}]", depth + 1) for index, item in enumerate(value)]
+        return [plain(item, f"{where}[{index}]", depth + 1) for index, item in enumerate(value)]
     raise ArgumentTypeError(f"{where} must be data that JSON can hold, not {type(value).__name__}.")
 
 
 def _plain_key(key: object, where: str) -> Any:
     if not isinstance(key, str | int | float | None):
         raise ArgumentTypeError(f"A key of {where} must be a str or a number, not {type(key).__name__}.")
-    return _plain(key, f"A key of {where}")
+    return plain(key, f"A key of {where}")

@@ -12,7 +12,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
-__all__ = ["TemplateSyntaxError", "build", "literals", "parse", "rewrite_literals"]
+__all__ = ["TemplateSyntaxError", "build", "literals", "parse", "rewrite_literals", "variables", "words"]
 
 
 class _Generation(Extension):
@@ -77,6 +77,16 @@ def literals(tree: nodes.Template) -> list[str]:
     """The template's own text: what stands between its tags, and its string constants."""
     constants = [node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)]
     return constants + [node.data for node in tree.find_all(nodes.TemplateData)]
+
+
+def variables(tree: nodes.Template) -> frozenset[str]:
+    return frozenset(node.name for node in tree.find_all(nodes.Name) if node.ctx == "load")
+
+
+def words(tree: nodes.Template) -> frozenset[str]:
+    """All that the template may use as a message's key: its attributes and its string constants."""
+    constants = {node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)}
+    return frozenset(constants | {node.attr for node in tree.find_all(nodes.Getattr)})
 
 
 def rewrite_literals(tree: nodes.Template, rewrite: Callable[[str], str]) -> None:

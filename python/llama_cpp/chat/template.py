@@ -1,21 +1,30 @@
 """Turns messages into the tokens that a chat model reads, through its Jinja template."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import arguments
 from ..errors import ChatTemplateError
 from ..lazy import lazy
 from ..tokenizer import Vocabulary
-from .marks import Marks
 from .messages import read_messages, read_variables
+from .tools import NO_TOOLS, Tools
 
 if TYPE_CHECKING:
-    import jinja2
+    from .program import Program
+    from .syntaxes import Syntax
 
 _Chat = str | Iterable[Mapping[str, Any]]
-_TOKEN_ROLES = ("bos", "eos", "unk", "pad", "sep", "cls")
-_WAY_OUT = "Pass a Jinja template's text as Model(..., chat_template=)."
+_KEY = "tokenizer.chat_template"
+_KEY_FOR_TOOLS = f"{_KEY}.tool_use"
+WAY_OUT = "Pass a Jinja template's text as Model(..., chat_template=)."
+
+
+class Prompt(NamedTuple):
+    tokens: list[int]
+    text: str
+    syntax: "Syntax"
+    invites_calls: bool  # else what looks like a call in the reply is only text
 
 
 class ChatTemplate:
@@ -28,65 +37,57 @@ class ChatTemplate:
         self._metadata = metadata
         self._source = source
 
-    def render(
-        self, chat: _Chat, *, add_generation_prompt: bool = True, variables: Mapping[str, Any] | None = None
-    ) -> str:
+    def render(self, chat: _Chat, **options: Any) -> str:
         """The prompt as text, in which a message's `<|im_end|>` looks like the template's own."""
-        text, marks = self._render_marked(chat, add_generation_prompt, variables)
-        return marks.remove(text)
+        return self.prompt(chat, **options).text
 
-    def tokenize(
-        self, chat: _Chat, *, add_generation_prompt: bool = True, variables: Mapping[str, Any] | None = None
-    ) -> list[int]:
+    def tokenize(self, chat: _Chat, **options: Any) -> list[int]:
         """The prompt as ids. Only the template can write a control token."""
-        text, marks = self._render_marked(chat, add_generation_prompt, variables)
-        return self._vocabulary.with_bos(self._vocabulary.encode_parts(marks.split(text)))
+        return self.prompt(chat, **options).tokens
 
-    def _render_marked(
-        self, chat: _Chat, add_generation_prompt: bool, variables: Mapping[str, Any] | None
-    ) -> tuple[str, Marks]:
-        values = {"tools": None, "documents": None, **read_variables(variables)}
+    def prompt(
+        self,
+        chat: _Chat,
+        *,
+        tools: Tools = NO_TOOLS,
+        add_generation_prompt: bool = True,
+        variables: Mapping[str, Any] | None = None,
+    ) -> Prompt:
+        values = read_variables(variables)
         messages = read_messages(chat)
-        template, marks = self._compiled
-        try:
-            text = template.render(values, messages=messages, add_generation_prompt=add_generation_prompt)
-        except Exception as error:  # A template is a program, and can raise anything.
-            reason = marks.remove(str(error)) or type(error).__name__
-            raise ChatTemplateError(f"The chat template failed on these messages: {reason}") from error
-        return text, marks
+        has_own = tools.schemas and self._source is None and _KEY_FOR_TOOLS in self._metadata
+        program = self._program_for_tools if has_own else self._program
+        marked = program.render(messages, tools, values | {"add_generation_prompt": add_generation_prompt})
+        tokens = self._vocabulary.with_bos(self._vocabulary.encode_parts(program.marks.split(marked)))
+        invites_calls = bool(tools.schemas or values.get("builtin_tools") or not program.takes_tools)
+        return Prompt(tokens, program.marks.remove(marked), program.syntax, invites_calls)
 
     @lazy
-    def _compiled(self) -> "tuple[jinja2.Template, Marks]":
-        from . import sandbox
+    def _program(self) -> "Program":
+        return self._compile(_KEY)
 
-        source = self._read_source()
-        vocabulary = self._vocabulary
-        controls = vocabulary.control_tokens
-        ids = {f"{role}_token": getattr(vocabulary, role) for role in _TOKEN_ROLES}
-        tokens = {name: vocabulary.text(token) for name, token in ids.items() if token >= 0}
-        try:
-            tree = sandbox.parse(source)
-            marks = Marks(controls, sandbox.literals(tree))
-            sandbox.rewrite_literals(tree, marks.add)
-            return sandbox.build(tree, {name: marks.add(text) for name, text in tokens.items()}), marks
-        except Exception as error:  # Jinja passes on what Python's own compiler raises.
-            line = f" at line {error.lineno}" if isinstance(error, sandbox.TemplateSyntaxError) else ""
-            reason = str(error).rstrip(". ") or type(error).__name__
-            raise ChatTemplateError(f"The chat template is broken{line}: {reason}. {_WAY_OUT}") from error
+    @lazy
+    def _program_for_tools(self) -> "Program":
+        return self._compile(_KEY_FOR_TOOLS)
 
-    def _read_source(self) -> str:
+    def _compile(self, key: str) -> "Program":
+        from .program import Program
+
+        return Program(self._read_source(key), self._vocabulary)
+
+    def _read_source(self, key: str) -> str:
         source = self._source
         if source is not None:
             arguments.text("chat_template", source)
-        elif "tokenizer.chat_template" not in self._metadata:
+        elif key not in self._metadata:
             raise ChatTemplateError(
-                f"This model has no chat template, as is usual for a base model. {_WAY_OUT}"
+                f"This model has no chat template, as is usual for a base model. {WAY_OUT}"
             )
         else:
-            source = self._metadata["tokenizer.chat_template"]
+            source = self._metadata[key]
             if not isinstance(source, str) or any("\ud800" <= letter <= "\udfff" for letter in set(source)):
-                raise ChatTemplateError(f"The model's chat template is not UTF-8 text. {_WAY_OUT}")
+                raise ChatTemplateError(f"The model's chat template is not UTF-8 text. {WAY_OUT}")
         # A name or a path would render as itself, and every message would be dropped.
         if "{{" not in source and "{%" not in source:
-            raise ChatTemplateError(f"The chat template {source!r:.60} holds no Jinja. {_WAY_OUT}")
+            raise ChatTemplateError(f"The chat template {source!r:.60} holds no Jinja. {WAY_OUT}")
         return source.removeprefix("\ufeff")

@@ -1,14 +1,16 @@
 """The calls of `Model` that its scheduler serves."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import arguments
+from ..chat import read_tools
 from ..completion import Completion
-from ..errors import ArgumentTypeError
+from ..errors import ArgumentError, ArgumentTypeError
 from ..loaded import Loaded
 from ..sampling import Sampling, SamplingOptions
 from ..scheduling import Evaluation, Generation
@@ -17,6 +19,9 @@ from .base import ModelBase
 
 _Prompt: TypeAlias = str | Sequence[int] | NDArray[np.integer[Any]]
 _Chat: TypeAlias = str | Sequence[Mapping[str, Any]]
+_Tools: TypeAlias = Sequence[Mapping[str, Any]] | None
+_ToolChoice: TypeAlias = str | Mapping[str, Any] | None
+_Variables: TypeAlias = Mapping[str, Any] | None
 
 
 class Running(ModelBase):
@@ -46,28 +51,52 @@ class Running(ModelBase):
         state = self._loaded()
         sampling = state.sampling(max_tokens, options)
         prompt = list(prompt) if arguments.is_sequence(prompt) else prompt
-        if _is_many(prompt) or (isinstance(prompt, list) and not prompt):
+        if arguments.is_many(prompt) or (isinstance(prompt, list) and not prompt):
             return _complete(state, state.continuation, prompt, sampling)
         return _complete(state, state.continuation, [prompt], sampling)[0]
 
     @overload
     def chat(  # type: ignore[overload-overlap]
-        self, messages: _Chat, *, max_tokens: int | None = None, **options: Unpack[SamplingOptions]
+        self,
+        messages: _Chat,
+        *,
+        max_tokens: int | None = None,
+        tools: _Tools = None,
+        tool_choice: _ToolChoice = None,
+        chat_template_kwargs: _Variables = None,
+        **options: Unpack[SamplingOptions],
     ) -> Completion: ...
     @overload
     def chat(
-        self, messages: Sequence[_Chat], *, max_tokens: int | None = None, **options: Unpack[SamplingOptions]
+        self,
+        messages: Sequence[_Chat],
+        *,
+        max_tokens: int | None = None,
+        tools: _Tools = None,
+        tool_choice: _ToolChoice = None,
+        chat_template_kwargs: _Variables = None,
+        **options: Unpack[SamplingOptions],
     ) -> list[Completion]: ...
     def chat(
-        self, messages: Any, *, max_tokens: int | None = None, **options: Unpack[SamplingOptions]
+        self,
+        messages: Any,
+        *,
+        max_tokens: int | None = None,
+        tools: _Tools = None,
+        tool_choice: _ToolChoice = None,
+        chat_template_kwargs: _Variables = None,
+        **options: Unpack[SamplingOptions],
     ) -> Completion | list[Completion]:
         """Answer a user's text or a list of messages. A list of chats runs as one batch and gives a list."""
         state = self._loaded()
         sampling = state.sampling(max_tokens, options)
+        reply = partial(
+            state.reply, tools=read_tools(tools, tool_choice), variables=_variables(chat_template_kwargs)
+        )
         messages = list(messages) if arguments.is_sequence(messages) else messages
-        if _is_many(messages):
-            return _complete(state, state.reply, messages, sampling)
-        return _complete(state, state.reply, [messages], sampling)[0]
+        if arguments.is_many(messages):
+            return _complete(state, reply, messages, sampling)
+        return _complete(state, reply, [messages], sampling)[0]
 
     def stream(
         self, prompt: _Prompt, *, max_tokens: int | None = 256, **options: Unpack[SamplingOptions]
@@ -80,26 +109,59 @@ class Running(ModelBase):
         return Stream(state.scheduler, state.continuation(prompt, state.sampling(max_tokens, options)))
 
     def stream_chat(
-        self, messages: _Chat, *, max_tokens: int | None = None, **options: Unpack[SamplingOptions]
+        self,
+        messages: _Chat,
+        *,
+        max_tokens: int | None = None,
+        tools: _Tools = None,
+        tool_choice: _ToolChoice = None,
+        chat_template_kwargs: _Variables = None,
+        reasoning: bool = False,
+        **options: Unpack[SamplingOptions],
     ) -> Stream:
-        """`chat` for one chat, piece by piece."""
+        """`chat` for one chat, piece by piece. With `reasoning`, the thoughts come too, as empty pieces."""
         state = self._loaded()
-        messages = _only_one(
-            messages, "A stream takes one chat. Open one for each, or give the list to chat."
+        generation = state.reply(
+            _only_one(messages, "A stream takes one chat. Open one for each, or give the list to chat."),
+            state.sampling(max_tokens, options),
+            read_tools(tools, tool_choice),
+            _variables(chat_template_kwargs),
+            shows_thoughts=arguments.flag("reasoning", reasoning),
         )
-        return Stream(state.scheduler, state.reply(messages, state.sampling(max_tokens, options)))
+        return Stream(state.scheduler, generation)
+
+    def tokenize_chat(
+        self,
+        messages: _Chat,
+        *,
+        tools: _Tools = None,
+        tool_choice: _ToolChoice = None,
+        chat_template_kwargs: _Variables = None,
+    ) -> list[int]:
+        """The ids that `chat` would read, however many they are."""
+        return self._loaded().chat_template.tokenize(
+            _only_one(messages, "tokenize_chat takes one chat. Call it once for each."),
+            tools=read_tools(tools, tool_choice),
+            variables=_variables(chat_template_kwargs),
+        )
+
+    def loglikelihood(self, prompt: _Prompt, continuations: Sequence[_Prompt]) -> list[tuple[float, bool]]:
+        """Each continuation's log-probability after the prompt, and whether greedy sampling gives it."""
+        prompt = _only_one(prompt, "loglikelihood takes one prompt. Call it once for each.")
+        return self._loaded().loglikelihood(prompt, continuations)
 
 
-def _is_many(prompt: Any) -> bool:
-    """A list of integers is one prompt and a list of dicts is one chat; a list of texts or lists is many."""
-    if not isinstance(prompt, list) or not prompt:
-        return False
-    return isinstance(prompt[0], str) or arguments.is_sequence(prompt[0])
+def _variables(given: _Variables) -> _Variables:
+    if not isinstance(given, Mapping | None):
+        raise arguments.wrong_type("chat_template_kwargs", given, "a dict")
+    if given and "tools" in given:
+        raise ArgumentError("'tools' is an argument of its own, and cannot be in chat_template_kwargs.")
+    return given
 
 
 def _only_one(prompt: Any, refusal: str) -> Any:
     prompt = list(prompt) if arguments.is_sequence(prompt) else prompt
-    if _is_many(prompt):
+    if arguments.is_many(prompt):
         raise ArgumentTypeError(refusal)
     return prompt
 

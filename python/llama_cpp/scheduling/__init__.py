@@ -1,6 +1,7 @@
 """Runs the requests of all of a model's callers on one shared context."""
 
+from .reading import Reader
 from .request import Evaluation, Generation
 from .scheduler import Scheduler
 
-__all__ = ["Evaluation", "Generation", "Scheduler"]
+__all__ = ["Evaluation", "Generation", "Reader", "Scheduler"]

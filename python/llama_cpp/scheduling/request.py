@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..completion import Completion, FinishReason, TokenLogprobs
+from ..completion import Completion, FinishReason, Piece
 from ..errors import ArgumentError, ContextFullError, EngineError
 from ..plan import Limit
-from ..sampling import Sampling, token_logprobs
+from ..sampling import Sampling, TokenLogprob, log_softmax_at, token_logprobs
 from ..tokenizer import Vocabulary
+from .reading import Reader, Reading
 from .withholding import Withheld, next_piece
 
 
@@ -78,6 +79,48 @@ class Evaluation(Request):
         self._n_filled = n_filled
 
 
+class Scoring(Request):
+    """Finds the log-probability of each token from `start` on, and keeps no logits."""
+
+    def __init__(self, tokens: list[int], start: int) -> None:
+        super().__init__(tokens[:-1])
+        self._targets = np.array(tokens[start:], np.int32)
+        self.logprobs = np.empty(len(self._targets))
+        self.is_greedy = np.empty(len(self._targets), np.bool_)
+        self._n_filled = 0
+
+    @property
+    def length(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def first_wanted(self) -> int:
+        return len(self.tokens) - len(self._targets) + self._n_filled
+
+    @property
+    def complete(self) -> bool:
+        return self._n_filled == len(self._targets)
+
+    def accept(self, logits: NDArray[np.float32], vocabulary: Vocabulary) -> None:
+        rows = slice(self._n_filled, self._n_filled + len(logits))
+        self.logprobs[rows], self.is_greedy[rows] = score(logits, self._targets[rows])
+        self._n_filled = rows.stop
+
+
+def score(
+    logits: NDArray[np.float32], targets: NDArray[np.int32]
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """For each row, its target's log-probability, and whether greedy sampling would take the target."""
+    try:
+        return log_softmax_at(logits, targets), logits.argmax(axis=1) == targets
+    except ArgumentError as error:
+        raise _unusable(error) from None
+
+
+def _unusable(error: ArgumentError) -> EngineError:
+    return EngineError(f"The model's output is not usable; its weights may be damaged. {error}")
+
+
 class Progress(NamedTuple):
     length: int
     n_pieces: int
@@ -89,7 +132,14 @@ class Generation(Request):
     """Draws tokens until one ends the text. With `trim_space`, a space that opens the text is left out."""
 
     def __init__(
-        self, prompt: list[int], sampling: Sampling, vocabulary: Vocabulary, limit: Limit, trim_space: bool
+        self,
+        prompt: list[int],
+        sampling: Sampling,
+        reader: Reader,
+        limit: Limit,
+        *,
+        trim_space: bool,
+        shows_thoughts: bool = False,
     ) -> None:
         super().__init__(prompt)
         self._n_prompt = len(prompt)
@@ -101,13 +151,14 @@ class Generation(Request):
             )
         self._max_tokens = room if sampling.max_tokens is None else min(room, sampling.max_tokens)
         self._sampler = sampling.make_sampler()
-        self._matcher = sampling.grammar._matcher(vocabulary) if sampling.grammar else None
-        self._constrained: list[int] = []
-        self._n_top = sampling.logprobs
-        self._logprobs: list[TokenLogprobs] = []
         self._penalty_window = sampling.penalty_window
         self._stops = sampling.stop
+        self._n_top = sampling.logprobs
+        self._logprobs: list[TokenLogprob] = []
         self._trim_space = trim_space
+        self._shows_thoughts = shows_thoughts
+        self._reader = reader
+        self._n_fed: int | None = 0  # `None` while the reader is in use
         self.pieces: list[str] = []  # only the first `progress.n_pieces` count
         self.progress = Progress(len(prompt), 0, Withheld(), None if self._max_tokens else "length")
 
@@ -126,37 +177,56 @@ class Generation(Request):
     def accept(self, logits: NDArray[np.float32], vocabulary: Vocabulary) -> None:
         length, n_pieces, withheld, _ = self.progress
         index = length - self._n_prompt
+        self._take_reader(index, vocabulary)
         recent = self.tokens[max(0, length - self._penalty_window) : length]
-        allowed = None
-        if self._matcher:
-            del self._constrained[index:]
-            allowed = self._matcher.allowed(self._constrained)
+        allowed = self._reader.allowed()
         try:
             token = self._sampler.sample(logits[0], recent, index, allowed)
+            if self._n_top is not None:
+                self._logprobs[index:] = [token_logprobs(logits[0], token, self._n_top)]
         except ArgumentError as error:
-            raise EngineError(
-                f"The model's output is not usable; its weights may be damaged. {error}"
-            ) from None
+            raise _unusable(error) from None
 
-        is_end = token in vocabulary.eog
+        answer, thought, is_end = self._feed(token, index, vocabulary)
         is_last = is_end or index + 1 == self._max_tokens
+        piece, withheld, met_stop = next_piece(withheld, answer, self._stops, is_last=is_last)
+        reason: FinishReason | None = "stop" if is_end or met_stop else "length" if is_last else None
+        pieces = [piece] if piece else []
+        if self._shows_thoughts:
+            thoughts = [Piece._of_thought(thought)] if thought else []
+            pieces = [*thoughts, *map(Piece, pieces)]
+
+        self.tokens[length:] = [token]
+        self.pieces[n_pieces:] = pieces
+        self._n_fed = index + 1
+        self.progress = Progress(length + 1, n_pieces + len(pieces), withheld, reason)
+
+    def _take_reader(self, n_tokens: int, vocabulary: Vocabulary) -> None:
+        """Leave the reader after `n_tokens` tokens, wherever an interrupted step had taken it."""
+        n_fed, self._n_fed = self._n_fed, None
+        if n_fed != n_tokens:
+            self._reader.restart()
+            for index in range(n_tokens):
+                self._reader.allowed()
+                self._feed(self.tokens[self._n_prompt + index], index, vocabulary)
+
+    def _feed(self, token: int, index: int, vocabulary: Vocabulary) -> Reading:
+        is_end = token in vocabulary.eog
         data = b"" if is_end else vocabulary.token_bytes(token)
         if index == 0 and self._trim_space:
             data = data.removeprefix(b" ")
-        piece, withheld, met_stop = next_piece(withheld, data, self._stops, is_last=is_last)
-        reason: FinishReason | None = "stop" if is_end or met_stop else "length" if is_last else None
-
-        self.tokens[length:] = [token]
-        self._constrained[index:] = [token]
-        if self._n_top is not None:
-            self._logprobs[index:] = [token_logprobs(logits[0], token, self._n_top)]
-        self.pieces[n_pieces:] = [piece]
-        self.progress = Progress(length + 1, n_pieces + bool(piece), withheld, reason)
+        reading = self._reader.feed(token, data, is_last=is_end or index + 1 == self._max_tokens)
+        return reading._replace(ends_reply=True) if is_end else reading
 
     def completion(self) -> Completion:
         length, n_pieces, _, reason = self.progress
         assert reason is not None
-        text = "".join(self.pieces[:n_pieces])
-        completion = Completion._create(text, self.tokens[self._n_prompt : length], reason, self._n_prompt)
-        completion.logprobs = None if self._n_top is None else self._logprobs[: length - self._n_prompt]
+        tokens = self.tokens[self._n_prompt : length]
+        calls = self._reader.tool_calls(self.tokens[:length])
+        if calls and reason == "stop":
+            reason = "tool_calls"
+        completion = Completion._create("".join(self.pieces[:n_pieces]), tokens, reason, self._n_prompt)
+        completion.reasoning = self._reader.reasoning()
+        completion.tool_calls = calls
+        completion.logprobs = None if self._n_top is None else self._logprobs[: len(tokens)]
         return completion

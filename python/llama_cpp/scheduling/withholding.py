@@ -1,7 +1,7 @@
 """Turning a generation's bytes into text that is safe to show: whole characters, and no stop string."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 
@@ -27,14 +27,14 @@ def next_piece(
         if found := [start for stop in stops if (start := text.find(stop)) >= 0]:
             return text[: min(found)], Withheld(), True
         if not is_last:
-            end = _possible_stop(text, stops)
+            end = possible_start(text, stops)
     return text[:end], Withheld(text[end:], data[n_used:]), False
 
 
-def _possible_stop(text: str, stops: Sequence[str]) -> int:
-    """Where the longest ending of `text` that begins a stop string starts."""
+def possible_start(text: str, strings: Collection[str]) -> int:
+    """Where the longest ending of `text` that begins one of `strings` starts."""
     for start in range(len(text)):
         ending = text[start:]
-        if any(stop.startswith(ending) for stop in stops):
+        if any(string.startswith(ending) for string in strings):
             return start
     return len(text)

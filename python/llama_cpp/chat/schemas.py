@@ -1,0 +1,153 @@
+"""Reads the schema of a tool's arguments, for the syntaxes that do not write them as one JSON text."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple, NoReturn
+
+from ..errors import GrammarError
+from .tools import Schema
+
+_TYPES: dict[str, Any] = {
+    "null": type(None),
+    "boolean": bool,
+    "integer": int,
+    "number": int | float,
+    "string": str,
+    "array": list,
+    "object": dict,
+}
+_NOTES = {"title", "description", "default", "examples", "deprecated", "$comment", "$defs", "definitions"}
+_JOINERS = ("$ref", "allOf", "anyOf", "oneOf")
+_MAX_STEPS = 10_000
+
+# llguidance knows these formats only inside JSON's quotes.
+_OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_LABEL = "[A-Za-z0-9]([A-Za-z0-9-]{0,60}[A-Za-z0-9])?"
+_HOST = rf"{_LABEL}(\.{_LABEL}){{0,3}}"
+_FORMATS = {
+    "uuid": "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
+    "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
+    "hostname": _HOST,
+    "email": rf"[A-Za-z0-9_+-]+(\.[A-Za-z0-9_+-]+)*@{_HOST}",
+    "uri": r"[a-z][a-z0-9+.-]*:([A-Za-z0-9._~:\/?@!$&'()*+,;=-]|%[0-9A-F]{2})+(#[A-Za-z0-9._~\/-]*)?",
+}
+
+
+class Member(NamedTuple):
+    name: str
+    schema: Any
+    is_required: bool
+
+
+def enforceable(schema: Schema) -> Schema:
+    """The arguments' schema as llguidance takes it. A keyword that cannot be enforced raises."""
+    from ..grammar.schema import checked
+
+    return checked({"type": "object"} | schema)
+
+
+def fits(value: object, case: Schema) -> bool:
+    """Whether the value has the case's type, or is its constant."""
+    if "const" in case:
+        return bool(value == case["const"]) and isinstance(value, bool) == isinstance(case["const"], bool)
+    if isinstance(value, bool):
+        return bool(case["type"] == "boolean")
+    if isinstance(value, float) and case["type"] == "integer":
+        return value.is_integer()
+    return isinstance(value, _TYPES[case["type"]])
+
+
+class Parameters:
+    """For a grammar, `root` is what `enforceable` gives."""
+
+    def __init__(self, tool: str, root: Schema) -> None:
+        self._tool, self.root = tool, {"type": "object"} | root
+
+    def cases(self, schema: Any) -> list[Schema]:
+        """Schemas that each have one `type` or a `const`, and together allow what `schema` does."""
+        cases: list[Schema] = []
+        pending = [schema]
+        for _ in range(_MAX_STEPS):
+            if not pending:
+                return cases
+            schema = pending.pop()
+            if schema is not False:
+                schema = schema if isinstance(schema, dict) else {}
+                if joiner := next((key for key in _JOINERS if key in schema), None):
+                    pending += reversed(self._opened(schema, joiner))
+                else:
+                    cases += _by_type(schema)
+        self.refuse(f"over {_MAX_STEPS:,} alternatives for one value")
+
+    def members(self, case: Schema) -> list[Member]:
+        """An object's named members."""
+        for keyword in case.keys() & {"minProperties", "maxProperties", "patternProperties", "const"}:
+            self.refuse(f"'{keyword}' for an object")
+        listed, required = case.get("properties", {}), dict.fromkeys(case.get("required", ()))
+        schemas = listed | {n: case.get("additionalProperties", True) for n in required if n not in listed}
+        return [Member(name, each, name in required) for name, each in schemas.items() if each is not False]
+
+    def string_conditions(self, case: Schema) -> list[str]:
+        patterns = [case["pattern"]] if "pattern" in case else []
+        if "format" in case:
+            patterns.append(_FORMATS.get(case["format"]) or self.refuse(f"the 'format' {case['format']!r}"))
+        if case.keys() & {"minLength", "maxLength"}:
+            most = int(case["maxLength"]) if "maxLength" in case else ""
+            patterns.append(f"(?s:.{{{int(case.get('minLength', 0))},{most}}})")
+        return [f"/{pattern}/" for pattern in patterns]
+
+    def standalone(self, case: Schema) -> Schema:
+        """A part of the schema as a whole one, whose references still hold."""
+        definitions = self.root["$defs"] if '"$ref"' in json.dumps(case) else {}
+        return case | {"$defs": definitions, "x-guidance": self.root["x-guidance"]}
+
+    def refuse(self, what: str) -> NoReturn:
+        raise GrammarError(
+            f"The schema of the tool {self._tool!r} has {what}, "
+            "which cannot be enforced in this chat template's syntax for calls."
+        )
+
+    def _opened(self, schema: Schema, joiner: str) -> list[Any]:
+        rest = {key: value for key, value in schema.items() if key != joiner}
+        if joiner == "$ref":
+            return [self._merged(rest, self._target(schema[joiner]))]
+        if joiner != "allOf":
+            return [self._merged(rest, option) for option in schema[joiner]]
+        merged: Any = rest
+        for part in schema[joiner]:
+            merged = self._merged(merged, part)
+        return [merged]
+
+    def _merged(self, one: Any, other: Any) -> Any:
+        if not isinstance(one, dict) or not isinstance(other, dict):
+            return one and other if not isinstance(one, dict) or other is False else one
+        for key in one.keys() & other.keys() - _NOTES:
+            if one[key] != other[key]:
+                self.refuse(f"two different '{key}' for one value")
+        return one | other
+
+    def _target(self, reference: str) -> Any:
+        from urllib.parse import unquote
+
+        target: Any = self.root
+        try:
+            base, *steps = unquote(reference).split("/")
+            for step in steps if base == "#" else [""]:
+                step = step.replace("~1", "/").replace("~0", "~")
+                target = target[int(step) if isinstance(target, list) else step]
+        except (LookupError, TypeError, ValueError):
+            self.refuse(f"the reference {reference!r:.60}")
+        return target
+
+
+def _by_type(schema: Schema) -> Iterator[Schema]:
+    named = schema.get("type", list(_TYPES))
+    cases = [
+        schema | {"type": kind} for kind in _TYPES if kind in (named if isinstance(named, list) else [named])
+    ]
+    if not schema.keys() & {"const", "enum"}:
+        yield from cases
+        return
+    for value in [schema["const"]] if "const" in schema else schema["enum"]:
+        if any(fits(value, {"type": case["type"]}) for case in cases):
+            yield {"const": value}
