@@ -58,6 +58,7 @@ def test_quantizers_give_the_bytes_that_gguf_gives(name):
     values[1] = np.arange(96) % 32 + 95.5  # halfway between codes, as the largest is 127
     values[1, ::32] = 127
     values[2] *= 1e-6
+    values[3:5, 7::32], values[3:5, 20::32] = [[9], [-9]], [[-9], [9]]  # the first of two extremes counts
     np.testing.assert_array_equal(
         _native.quantize(values, Type[name]), gguf.quantize(values, Type[name]).view(np.uint8)
     )

@@ -59,7 +59,7 @@ template <class Item>
 using Dense = py::array_t<Item, py::array::c_style | py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
 
 Dense<uint8_t> quantize(const Dense<float> &values, ggml_type type,
-                        const std::optional<Dense<float>> &importance) {
+                        const std::optional<Dense<float>> &importance, bool always_search) {
     Dense<uint8_t> blocks(recoded_shape(values, info_of(type).block_weights, info_of(type).block_bytes));
     const py::ssize_t n_cols = values.shape(values.ndim() - 1), n_rows = n_cols ? values.size() / n_cols : 0;
     if (importance && (importance->ndim() != 1 || importance->size() != n_cols))
@@ -67,7 +67,11 @@ Dense<uint8_t> quantize(const Dense<float> &values, ggml_type type,
                                     " columns.");
     const float *by_column = importance ? importance->data() : nullptr;
     void *out = blocks.mutable_data();
-    without_gil([&] { check(ggml_quantize_rows(type, values.data(), out, n_rows, n_cols, by_column)); });
+    without_gil([&] {
+        check(by_column || always_search
+                  ? ggml_quantize_rows(type, values.data(), out, n_rows, n_cols, by_column)
+                  : ggml_quantize(type, values.data(), out, values.size()));
+    });
     return blocks;
 }
 
@@ -110,7 +114,8 @@ PYBIND11_MODULE(_native, module) {
 
     module.def("supported_types", &supported_types);
     module.def("type_name", [](ggml_type type) { return info_of(type).name; });
-    module.def("quantize", &quantize, py::arg("values"), py::arg("type"), py::arg("importance") = py::none());
+    module.def("quantize", &quantize, py::arg("values"), py::arg("type"), py::arg("importance") = py::none(),
+               py::kw_only(), py::arg("always_search") = false);
     module.def("dequantize", &dequantize);
 
     bind_file(module);
