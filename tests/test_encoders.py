@@ -112,10 +112,12 @@ def test_small_and_large_weights_keep_their_precision(name, factor):
 @each_type
 @pytest.mark.parametrize("always_search", [False, True])
 def test_values_beyond_a_formats_reach_are_clipped(name, always_search):
-    values = np.sign(normal(3)) * np.float32([[1e10], [1e25], [np.finfo(np.float32).max]])
+    sizes = np.float32([[1e10], [1e25], [np.finfo(np.float32).max]]).repeat(512, 1)
+    values = np.concatenate([sizes, -sizes, sizes * np.sign(normal(3))])
     decoded = gguf.dequantize(_native.quantize(values, Type[name], always_search=always_search), Type[name])
     assert np.isfinite(decoded).all()
-    assert (decoded * np.sign(values) >= 65504).all()
+    assert (decoded[:3] >= 65504).all()
+    assert (decoded[3:6] <= -65504).all()
 
 
 @pytest.mark.parametrize("name", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"])
