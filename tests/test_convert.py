@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import shutil
 import subprocess
 import tracemalloc
 
@@ -43,16 +42,6 @@ STYLES = {
     "ragged": {"hidden_size": 72, "intermediate_size": 50, "vocab_size": 413},
 }
 IDS = np.random.default_rng(0).integers(3, 400, 48).tolist()
-
-
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    return make_llama(tmp_path_factory.mktemp("original"))
-
-
-@pytest.fixture
-def folder(original, tmp_path):
-    return shutil.copytree(original, tmp_path / "model")
 
 
 def converted(folder, type_name="F32"):
@@ -222,7 +211,8 @@ def test_the_size_of_a_slice_changes_nothing(tmp_path, monkeypatch, values):
     assert converted(folder, "Q8_0").read_bytes() == expected
 
 
-def test_memory_stays_well_below_one_tensor(tmp_path):
+def test_memory_stays_well_below_one_tensor(tmp_path, monkeypatch):
+    monkeypatch.setattr("llama_cpp._native.default_thread_count", lambda: 2)  # each has rows in hand
     width = 300_000
     folder = make_llama(tmp_path / "model", num_hidden_layers=1, intermediate_size=width, dtype="bfloat16")
     tracemalloc.start()
@@ -274,7 +264,7 @@ def assert_refused(folder, error, message, type_name="F32"):
         ({"model_type": None}, ModelFileError, "lacks the key 'model_type'"),
         ({"hidden_act": "gelu"}, UnsupportedError, "hidden_act = 'gelu'"),
         ({"quantization_config": {"quant_method": "awq"}}, UnsupportedError, "already quantized, with awq"),
-        ({"rope_scaling": {"rope_type": "yarn", "factor": 4}}, UnsupportedError, "'yarn'"),
+        ({"rope_scaling": {"rope_type": "dynamic", "factor": 4}}, UnsupportedError, "'dynamic'"),
         ({"rope_scaling": {"rope_type": "linear"}}, ModelFileError, "lacks the key 'factor'"),
         ({"rope_scaling": LLAMA3_SCALING | {"high_freq_factor": 1}}, ModelFileError, "high_freq_factor"),
         ({"rope_scaling": "linear"}, ModelFileError, "an object is needed"),

@@ -224,3 +224,21 @@ def test_a_renamed_or_swapped_part_is_refused(parts, tmp_path):
     parts[2].write_bytes(parts[1].read_bytes())
     with pytest.raises(ModelFileError, match="is not part 3 of 3"):
         GGUFFile(parts[0])
+
+
+@pytest.mark.parametrize("use_mmap", [True, False])
+def test_tensors_read_back_and_outlive_their_file(tmp_path, use_mmap):
+    write_llama(tmp_path / "m.gguf", types=["F16", "Q4_0", "Q8_0"], split_max_tensors=8)
+    parts = sorted(tmp_path.iterdir())
+    expected = [tensor for part in parts for tensor in gguf.GGUFReader(part).tensors]
+    file = GGUFFile(parts[0], use_mmap=use_mmap)
+    for tensor in expected:
+        assert_array_equal(file.tensor_values(tensor.name), gguf.dequantize(tensor.data, tensor.tensor_type))
+    with pytest.raises(ModelFileError, match="lacks the tensor 'absent'"):
+        file.tensor_bytes("absent")
+
+    view = file.tensor_bytes(expected[-1].name)
+    del file
+    assert view.tobytes() == expected[-1].data.tobytes()
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        view.flags.writeable = True

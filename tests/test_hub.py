@@ -265,8 +265,8 @@ def test_safetensors_are_converted_once_for_each_revision(hub, checkpoint, tmp_p
 
 def test_what_cannot_be_converted_is_refused_before_its_weights_are_fetched(hub):
     hub.publish(PLAIN, {"config.json": b'{"model_type": "mamba"}', "model.safetensors": b"large"})
-    with pytest.raises(UnsupportedError, match="Q3_K_M"):
-        resolve(f"{PLAIN}:Q3_K_M")
+    with pytest.raises(UnsupportedError, match="IQ3_M"):
+        resolve(f"{PLAIN}:IQ3_M")
     with pytest.raises(UnsupportedError, match="mamba"):
         resolve(PLAIN)
     assert hub.downloads == ["config.json"]

@@ -11,7 +11,7 @@ from pathlib import Path
 import gguf
 import pytest
 
-from hf_models import edit_json, make_llama
+from hf_models import edit_json
 from llama_cpp import Model
 from llama_cpp.errors import (
     ArgumentError,
@@ -47,16 +47,6 @@ def split(source, folder):
     writer.write_tensors_to_file()
     writer.close()
     return sorted(folder.iterdir())
-
-
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    return make_llama(tmp_path_factory.mktemp("original"))
-
-
-@pytest.fixture
-def folder(original, tmp_path):
-    return shutil.copytree(original, tmp_path / "model")
 
 
 @pytest.fixture
@@ -220,7 +210,7 @@ def test_a_type_that_no_gguf_has_is_converted(folder, cache):
     fill(folder, "m-Q4_K_M.gguf")
     assert resolve(f"{folder}:F16", cache_dir=cache).is_relative_to(cache)
     with pytest.raises(ModelNotFoundError, match=r"m-Q4_K_M\.gguf. Its safetensors convert to F32"):
-        resolve(f"{folder}:Q2_K", cache_dir=cache)
+        resolve(f"{folder}:IQ2_S", cache_dir=cache)
 
 
 def run_resolve(folder, cache, prelude):

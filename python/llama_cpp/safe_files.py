@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from .errors import FileAccessError, LlamaError
+from .errors import ArgumentError, ArgumentTypeError, FileAccessError, LlamaError
 
 _PARTIAL = ".llama_cpp-{}.partial"
 
@@ -13,6 +13,15 @@ _PARTIAL = ".llama_cpp-{}.partial"
 def expanded(path: str | os.PathLike[str]) -> str:
     """With the home folder for `~`. `Path.expanduser` raises for an unknown user, and drops `./`."""
     return os.path.expanduser(path)  # noqa: PTH111
+
+
+def path_text(value: object, what: str) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ArgumentTypeError(f"{what} must be a string or a path, not {type(value).__name__}.")
+    text = os.fsdecode(value)
+    if not text or "\0" in text:
+        raise ArgumentError(f"{what} cannot be {text!r}.")
+    return expanded(text)
 
 
 @contextmanager
@@ -26,6 +35,17 @@ def explained(action: str, path: Path) -> Iterator[None]:
         failure = FileAccessError(f"Cannot {action} '{path}': {error.strerror or error}.")
         failure.errno = error.errno
         raise failure from error
+
+
+def check_output(output: Path) -> Path:
+    """The file that writing to `output` would replace, past any links."""
+    with explained("write", output):
+        target = Path(expanded(output)).resolve()
+        if target.exists() and not target.is_file():
+            raise FileAccessError(f"Cannot write '{output}': it is not a regular file.")
+        if not target.parent.is_dir():
+            raise FileAccessError(f"Cannot write '{output}': the folder '{target.parent}' does not exist.")
+    return target
 
 
 @contextmanager
@@ -51,14 +71,18 @@ def _owning(partial: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a temporary path to write, which becomes `path` if the block ends well."""
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Give a temporary path to write, which becomes `path` if the block ends well.
+
+    With `durable`, it is on the disk by then, so that not even a power cut leaves a partial file.
+    """
     partial = path.with_name(_PARTIAL.format(os.urandom(8).hex()))
     with explained("write", path), _owning(partial):
         for leftover in path.parent.glob(_PARTIAL.format("*")):
             with suppress(OSError), _owning(leftover):  # removes it, unless its writer is alive
                 pass
         yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file)
+        if durable:
+            with partial.open("r+b") as file:
+                os.fsync(file)
         partial.replace(path)

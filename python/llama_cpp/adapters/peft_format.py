@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..architectures import Edit, find_architecture
-from ..convert.safetensors import StoredTensor, _read_header
+from ..convert.safetensors import StoredTensor, read_header
 from ..errors import ModelFileError, ModelNotFoundError, UnsupportedError
 from ..gguf_file import GGUFFile
 from ..hyperparams import Hyperparams
@@ -51,7 +51,7 @@ def read_updates(weights: Path, model: GGUFFile) -> Iterator[Update]:
     _require_files(weights)
     config, fitting, targets = PeftConfig(weights.with_name(CONFIG)), Fitting(weights, model), _Targets(model)
     pairs: dict[_Target, tuple[str, dict[str, StoredTensor]]] = {}
-    for tensor in _read_header(weights):
+    for tensor in read_header(weights):
         name = tensor.name.removeprefix("base_model.model.")
         match = _FACTOR.fullmatch(name) or _COPY.fullmatch(name)
         if match is None:

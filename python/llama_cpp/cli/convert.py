@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from .. import sources
-from ..convert import DEFAULT_TYPE, TYPE_NAMES
+from ..convert import DEFAULT_TYPE
+from ..quantizing.file_types import TYPE_NAMES
 from . import options
 
 

@@ -54,7 +54,7 @@ def read_tensors(folder: Path) -> dict[str, StoredTensor]:
     """The tensors of all shards, by name."""
     tensors: dict[str, StoredTensor] = {}
     for name in weight_files(folder):
-        for tensor in _read_header(folder / name):
+        for tensor in read_header(folder / name):
             if tensor.name in tensors:
                 raise ModelFileError(
                     f"The tensor '{tensor.name}' is in both '{tensors[tensor.name].path}' and '{name}'."
@@ -63,7 +63,7 @@ def read_tensors(folder: Path) -> dict[str, StoredTensor]:
     return tensors
 
 
-def _read_header(path: Path) -> list[StoredTensor]:
+def read_header(path: Path) -> list[StoredTensor]:
     require_file(path)
     with explained("read", path), path.open("rb") as file:
         size = path.stat().st_size

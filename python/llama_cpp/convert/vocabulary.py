@@ -9,6 +9,7 @@ from gguf import TokenType
 
 from ..errors import ModelFileError, ModelNotFoundError
 from ..fields import Fields
+from ..tokenizer.table import role_keys
 from . import files
 from .generation import token_ids
 from .pieces import Piece, Pieces
@@ -17,12 +18,7 @@ from .tokenizer_model import read_tokenizer_model
 
 logger = logging.getLogger(__name__)
 
-_ROLE_KEYS = {
-    "bos": "bos_token_id",
-    "eos": "eos_token_id",
-    "unk": "unknown_token_id",
-    "pad": "padding_token_id",
-}
+_ROLES = ("bos", "eos", "unk", "pad")
 _END_OF_TURN = ("<|eot_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>")
 _END_OF_MESSAGE = "<|eom_id|>"
 
@@ -40,7 +36,7 @@ def vocabulary_keys(folder: Path, config: Fields, n_vocab: int) -> dict[str, Any
     keys: dict[str, Any] = pieces.keys | {
         "tokens": [piece.text for piece in table],
         "token_type": [int(piece.type) for piece in table],
-        **{_ROLE_KEYS[role]: token for role, token in roles.items()},
+        **{role_keys(role)[0]: token for role, token in roles.items()},
         **_end_keys(table, roles.get("eos"), end_ids),
     }
     if is_sentencepiece:
@@ -104,7 +100,7 @@ def _find_roles(
     # transformers reads the older file only if the newer one is too old to list the added tokens.
     sources = (settings, older) if "added_tokens_decoder" in settings else (older, settings)
     roles = {}
-    for role in _ROLE_KEYS:
+    for role in _ROLES:
         named = [ids.get(_token_text(source, f"{role}_token")) for source in sources]
         stated = [pieces.roles.get(role)]
         candidates = stated + named if pieces.adds.get(role) else named + stated
@@ -135,9 +131,9 @@ def _end_keys(table: list[Piece], eos: int | None, end_ids: list[int]) -> dict[s
     messages = [token for token in ends if table[token].text == _END_OF_MESSAGE]
     others = [token for token in ends[1:] if token not in turns[:1] + messages]
     keys: dict[str, Any] = {"eos_token_ids": ends}
-    for key, fitting in (("eot_token_id", turns), ("eom_token_id", messages)):
+    for role, fitting in (("eot", turns), ("eom", messages)):
         if fitting or others:
-            keys[key] = (fitting or others).pop(0)
+            keys[role_keys(role)[0]] = (fitting or others).pop(0)
     return keys
 
 

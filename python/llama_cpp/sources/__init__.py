@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import ArgumentError, ArgumentTypeError, ModelFileError, ModelNotFoundError, UnsupportedError
-from ..safe_files import expanded, explained
+from ..quantizing.file_types import check_type
+from ..safe_files import check_output, explained, path_text
 from .gguf_names import all_parts, is_gguf_name, is_part
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
@@ -26,13 +27,18 @@ def resolve(
     revision: str | None = None,
     token: str | bool | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
+    default_type: str | None = None,
 ) -> Path:
-    """The path of the source's GGUF, downloaded and converted first if need be."""
+    """The path of the source's GGUF, downloaded and converted first if need be.
+
+    `default_type` stands in for the `:TYPE` that a folder or hub id lacks.
+    """
     cache = _check_options(revision, token, cache_dir)
     place, wanted = _parse(source)
     if isinstance(place, str) or place.is_dir():
         from . import choice
 
+        wanted = wanted or default_type
         if isinstance(place, str):
             from .hub import Repository
 
@@ -46,6 +52,18 @@ def resolve(
         return _beside_its_parts(place)
 
 
+def local_gguf(path: Path) -> Path:
+    """As `resolve`, where nothing but a GGUF file will do."""
+    if not _exists(path):
+        raise ModelNotFoundError(f"The file '{path}' does not exist.")
+    with explained("read", path):
+        if path.is_dir() or path.suffix == ".safetensors":
+            raise ModelFileError(
+                f"'{path}' is not a GGUF file. 'llama-cpp convert' makes one of safetensors."
+            )
+        return _beside_its_parts(path)
+
+
 def convert_source(
     source: str | os.PathLike[str],
     output: Path,
@@ -57,7 +75,7 @@ def convert_source(
     progress: bool = False,
 ) -> None:
     """Convert a folder or a hub repository of safetensors. The type may also come as the source's `:TYPE`."""
-    from ..convert import DEFAULT_TYPE, check_output, check_type, convert
+    from ..convert import DEFAULT_TYPE, convert
     from .choice import fetch_checkpoint
     from .hub import Repository
 
@@ -78,15 +96,6 @@ def convert_source(
         )
 
 
-def _path_text(value: object, what: str) -> str:
-    if not isinstance(value, str | os.PathLike):
-        raise ArgumentTypeError(f"{what} must be a string or a path, not {type(value).__name__}.")
-    text = os.fsdecode(value)
-    if not text or "\0" in text:
-        raise ArgumentError(f"{what} cannot be {text!r}.")
-    return expanded(text)
-
-
 def _check_options(revision: object, token: object, cache_dir: object) -> Path | None:
     if not isinstance(revision, str | None):
         raise ArgumentTypeError(f"revision must be a string, not {type(revision).__name__}.")
@@ -97,7 +106,7 @@ def _check_options(revision: object, token: object, cache_dir: object) -> Path |
     # The HTTP library's own complaint would show the token.
     if isinstance(token, str) and not re.fullmatch("[!-~]*", token):
         raise ArgumentError("token must be printable ASCII without spaces or line ends.")
-    return None if cache_dir is None else Path(_path_text(cache_dir, "cache_dir"))
+    return None if cache_dir is None else Path(path_text(cache_dir, "cache_dir"))
 
 
 def _exists(path: Path) -> bool:
@@ -113,7 +122,7 @@ def _exists(path: Path) -> bool:
 
 
 def _parse(source: object) -> _Source:
-    text = _path_text(source, "The model source")
+    text = path_text(source, "The model source")
     if _exists(Path(text)):
         return _Source(Path(text))
     head, _, wanted = text.rpartition(":")

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
-from ..convert import DEFAULT_TYPE, TYPE_NAMES, check_type, files
+from ..convert import DEFAULT_TYPE, files
 from ..errors import DownloadError, ModelNotFoundError, UnsupportedError
+from ..quantizing.file_types import TYPE_NAMES, check_type, is_type_name
 from ..safe_files import explained
 from .cache import Bookmark, Opened, converted, folder_store, repository_store
 from .gguf_names import all_parts, choose_model, find_models, is_gguf_name, listed, usual_names
@@ -72,7 +73,7 @@ def _choose_gguf(names: Collection[str], wanted: str | None, where: str) -> str 
     if chosen := choose_model(models, wanted, where):
         return chosen
     can_convert = files.has_weights(names)
-    if models and not (can_convert and str(wanted).upper() in TYPE_NAMES):
+    if models and not (can_convert and is_type_name(str(wanted))):
         also = f" Its safetensors convert to {', '.join(TYPE_NAMES)}." if can_convert else ""
         raise ModelNotFoundError(
             f"'{where}' has no model that matches {wanted!r}. It has: {listed(models)}.{also}"

@@ -27,6 +27,11 @@ def all_parts(name: str) -> list[str]:
     return [f"{part['stem']}-{n:05}{part['rest']}" for n in range(1, int(part["count"]) + 1)] or [name]
 
 
+def part_names(name: str, count: int) -> list[str]:
+    """The names of the parts of a model that would be called `name` if it were whole."""
+    return all_parts(f"{_stem(name) if is_gguf_name(name) else name}-00001-of-{count:05}.gguf")
+
+
 def _stem(name: str) -> str:
     part = _PART.fullmatch(name)
     return part["stem"] if part else name[: -len(".gguf")]

@@ -1,0 +1,31 @@
+"""The types that a whole file can be given, by name."""
+
+from .. import constants
+from ..constants import FileType
+from ..errors import ArgumentTypeError, UnsupportedError
+
+_NAMES = (
+    "F32 F16 BF16 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K"
+)
+TYPE_NAMES = tuple(_NAMES.split())
+ALIASES = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M"}
+FILE_TYPES = {
+    name: constants.LLAMA_FTYPE_ALL_F32 if name == "F32" else FileType[f"LLAMA_FTYPE_MOSTLY_{name}"]
+    for name in TYPE_NAMES
+}
+NAMES_BY_NUMBER: dict[int, str] = {number: name for name, number in FILE_TYPES.items()}
+
+
+def is_type_name(name: str) -> bool:
+    return name.upper() in (*TYPE_NAMES, *ALIASES)
+
+
+def check_type(name: str) -> str:
+    """The usual spelling of a type that we can write."""
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"The type must be a string such as 'Q8_0', not {type(name).__name__}.")
+    if not is_type_name(name):
+        raise UnsupportedError(
+            f"A model cannot be converted to {name!r}. The types are: {', '.join(TYPE_NAMES)}."
+        )
+    return ALIASES.get(name.upper(), name.upper())
