@@ -1,9 +1,12 @@
 #include "sampler.h"
 
 #include <algorithm>
+#include <array>
 #include <bitset>
 #include <cmath>
+#include <cstring>
 #include <functional>
+#include <numeric>
 #include <string>
 
 namespace llama_cpp {
@@ -34,29 +37,71 @@ void cut_to_best(std::vector<Candidate> &items, size_t k) {
     items.resize(k);
 }
 
-// Fills [begin, end) with the first of the items from `begin` on, in order.
-template <class Order>
-void sort_stretch(std::vector<Candidate> &items, size_t begin, size_t end, Order order) {
-    // Where few of many are wanted, most fail one comparison with a heap's top and never move.
-    if ((end - begin) * 32 < items.size() - begin) {
-        std::partial_sort(at(items, begin), at(items, end), items.end(), order);
-    } else {
-        std::nth_element(at(items, begin), at(items, end - 1), items.end(), order);
-        std::sort(at(items, begin), at(items, end), order);
+// An order is given by a rank: the least comes first, and among equal ones the better.
+constexpr auto best_first = [](const Candidate &item) { return -item.logit; };
+
+template <class Rank>
+auto order_of(Rank rank) {
+    return [rank](const Candidate &a, const Candidate &b) {
+        const auto of_a = rank(a), of_b = rank(b);
+        return of_a <= of_b && (of_a < of_b || better(a, b));
+    };
+}
+
+// A whole vocabulary takes several times as long by comparisons.
+template <class Rank>
+void radix_sort(Candidate *items, size_t n, Rank rank) {
+    const auto key = [rank](const Candidate &item) {
+        const float value = static_cast<float>(rank(item)) + 0.0f;  // which makes -0 into 0
+        uint32_t bits;
+        std::memcpy(&bits, &value, sizeof bits);
+        return bits ^ (-(bits >> 31) | 1u << 31);
+    };
+    constexpr uint32_t kBits = 11, kDigits = 1 << kBits;
+    std::vector<Candidate> spare(items, items + n);
+    Candidate *from = spare.data(), *to = items;  // three passes end in `items`
+    for (uint32_t shift = 0; shift < 32; shift += kBits, std::swap(from, to)) {
+        std::array<uint32_t, kDigits> places{};
+        for (size_t i = 0; i < n; i++) places[(key(from[i]) >> shift) % kDigits]++;
+        std::exclusive_scan(places.begin(), places.end(), places.begin(), 0u);
+        for (size_t i = 0; i < n; i++) to[places[(key(from[i]) >> shift) % kDigits]++] = from[i];
     }
+    for (size_t begin = 0, end = 1; begin < n; begin = end++) {
+        while (end < n && key(items[end]) == key(items[begin])) end++;
+        if (end - begin > 1) std::sort(items + begin, items + end, order_of(rank));
+    }
+}
+
+// Fills [begin, end) with the first of the items from `begin` on, in order. Returns where the order ends,
+// which may be further on.
+template <class Rank>
+size_t sort_stretch(std::vector<Candidate> &items, size_t begin, size_t end, Rank rank) {
+    constexpr size_t kLeastForRadix = 1024;
+    const size_t n_left = items.size() - begin;
+    if ((end - begin) * 32 < n_left) {
+        // Few of many are wanted, so most fail one comparison with a heap's top and never move.
+        std::partial_sort(at(items, begin), at(items, end), items.end(), order_of(rank));
+    } else if (n_left < kLeastForRadix) {
+        std::nth_element(at(items, begin), at(items, end - 1), items.end(), order_of(rank));
+        std::sort(at(items, begin), at(items, end), order_of(rank));
+    } else {
+        radix_sort(&items[begin], n_left, rank);
+        return items.size();
+    }
+    return end;
 }
 
 // Keeps the fewest first items whose probabilities add up to enough. A few tokens hold most of the mass,
 // so it sorts only as far as the sum gets.
-template <class Order, class Enough>
-void keep_mass(std::vector<Candidate> &items, bool sorted, size_t min_keep, Order order, Enough is_enough) {
+template <class Rank, class Enough>
+void keep_mass(std::vector<Candidate> &items, bool sorted, size_t min_keep, Rank rank, Enough is_enough) {
     size_t n_sorted = sorted ? items.size() : 0;
     size_t n_kept = 0;
     double mass = 0;
     do {
         if (n_kept == n_sorted) {
-            n_sorted = std::min(std::max<size_t>(256, 4 * n_sorted), items.size());
-            sort_stretch(items, n_kept, n_sorted, order);
+            const size_t n_wanted = std::min(std::max<size_t>(256, 8 * n_sorted), items.size());
+            n_sorted = sort_stretch(items, n_kept, n_wanted, rank);
         }
         mass += items[n_kept++].p;
     } while (n_kept < items.size() && (!is_enough(mass) || n_kept < min_keep));
@@ -195,7 +240,7 @@ void apply_mask(Candidates &candidates, const Mask &allowed) {
 
 void keep_top_k(Candidates &candidates, size_t k) {
     k = std::clamp<size_t>(k, 1, candidates.items.size());
-    if (!candidates.sorted) sort_stretch(candidates.items, 0, k, better);
+    if (!candidates.sorted) sort_stretch(candidates.items, 0, k, best_first);
     candidates.items.resize(k);
     candidates.sorted = true;
 }
@@ -203,7 +248,8 @@ void keep_top_k(Candidates &candidates, size_t k) {
 void keep_top_p(Candidates &candidates, double p, size_t min_keep) {
     if (p >= 1) return;
     softmax(candidates);
-    keep_mass(candidates.items, candidates.sorted, min_keep, better, [p](double mass) { return mass >= p; });
+    keep_mass(candidates.items, candidates.sorted, min_keep, best_first,
+              [p](double mass) { return mass >= p; });
     candidates.sorted = true;
 }
 
@@ -250,11 +296,10 @@ void keep_typical(Candidates &candidates, double p, size_t min_keep) {
     double mean = 0;
     for (const Candidate &item : items)
         if (item.p > 0) mean += static_cast<double>(item.p) * gap(item.logit, best);
-    const auto more_typical = [&](const Candidate &a, const Candidate &b) {
-        const double of_a = std::abs(gap(a.logit, best) - mean), of_b = std::abs(gap(b.logit, best) - mean);
-        return of_a < of_b || (of_a == of_b && better(a, b));
+    const auto distance = [best, mean](const Candidate &item) {
+        return std::abs(gap(item.logit, best) - mean);
     };
-    keep_mass(items, false, min_keep, more_typical, [p](double mass) { return mass > p; });
+    keep_mass(items, false, min_keep, distance, [p](double mass) { return mass > p; });
     candidates.sorted = false;
 }
 
@@ -297,7 +342,7 @@ void keep_mirostat(Candidates &candidates, double mu, size_t m, size_t n_vocab) 
     auto &items = candidates.items;
     drop_impossible(items);
     m = std::clamp<size_t>(m, 1, items.size());
-    if (!candidates.sorted) sort_stretch(items, 0, m, better);
+    if (!candidates.sorted) sort_stretch(items, 0, m, best_first);
     // Zipf's exponent, by least squares over the ratios of neighbours' probabilities.
     double products = 0, squares = 0;
     for (size_t i = 0; i + 1 < m; i++) {
