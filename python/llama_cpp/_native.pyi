@@ -33,8 +33,13 @@ def type_name(type: int) -> str: ...
 def block_size(type: int) -> tuple[int, int]:
     """The weights and the bytes of one block."""
 
-def quantize(values: _Floats, type: int, importance: _Floats | None = None) -> NDArray[np.uint8]:
-    """Encode along the last axis. `importance` says how much each column's squared error counts."""
+def quantize(
+    values: _Floats, type: int, importance: _Floats | None = None, *, always_search: bool = False
+) -> NDArray[np.uint8]:
+    """Encode along the last axis. `importance` says how much each column's squared error counts.
+
+    With neither keyword, Q4_0 and Q8_0 are rounded plainly, to the gguf package's bytes.
+    """
 
 def dequantize(blocks: NDArray[np.uint8], type: int) -> _Floats: ...
 

@@ -2,19 +2,16 @@
 
 import numbers
 import operator
-import os
 import reprlib
 from array import array
 from collections.abc import Iterable, Mapping, Set
 from enum import IntEnum
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .errors import ArgumentError, ArgumentTypeError
-from .safe_files import expanded
 
 INT32_MAX = 2**31 - 1
 MAX_SEQ_ID = 65535
@@ -83,14 +80,6 @@ def text(name: str, value: Any) -> str:
             "is not a character. It was probably decoded with the wrong encoding, or cut inside a pair."
         ) from None
     return value
-
-
-def path(name: str, value: Any) -> Path:
-    if not isinstance(value, str | os.PathLike) or not isinstance(spelled := os.fspath(value), str):
-        raise wrong_type(name, value, "a path")
-    if "\0" in spelled or not spelled.strip("/"):
-        raise ArgumentError(f"{name} must name a file or folder, not {spelled!r}.")
-    return Path(expanded(spelled)).absolute()
 
 
 def float_rows(name: str, value: Any, width: int) -> NDArray[np.float32]:

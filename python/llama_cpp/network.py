@@ -17,6 +17,7 @@ from .fingerprint import fingerprint
 from .gguf_file import GGUFFile
 from .hyperparams import Hyperparams
 from .rope import Rope
+from .safe_files import path_text
 from .timings import now_ms
 from .variant import Adapter, Variant
 
@@ -73,7 +74,7 @@ class Network:
     def load_lora(self, path: str | os.PathLike[str], scale: float) -> Adapter:
         from .adapters import read_lora
 
-        lora = read_lora(arguments.path("lora_path", path), self.file, arguments.number("scale", scale))
+        lora = read_lora(path_text(path, "lora_path"), self.file, arguments.number("scale", scale))
         factors = {}
         for name, (a, b) in lora.factors.items():
             # A token picks a row of the embedding, where an input is multiplied by a matrix's columns.

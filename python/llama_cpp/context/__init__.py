@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..model import Model
 from ..params import ContextParams
 from ..plan import Plan
 from ..pooling import check_poolable
+from ..safe_files import check_output, path_text
 from ..timings import Stopwatch, Timings, now_ms, report
 from ..variant import Adapter, Variant
 from .base import Draws
@@ -236,7 +238,7 @@ class Context(Cache, Samplers):
         """Write the cache, the last outputs and the random state, with tokens for the caller's own use."""
         from . import session
 
-        path = arguments.path("session_path", session_path)
+        path = check_output(Path(path_text(session_path, "session_path")))
         with self._lock:
             plan = self._open_plan()
             tokens = arguments.token_array("session_tokens", session_tokens, plan.network.hyperparams.n_vocab)
@@ -248,7 +250,7 @@ class Context(Cache, Samplers):
         """Go back to a saved state, and return its tokens. If that fails, nothing changes."""
         from . import session
 
-        path = arguments.path("session_path", session_path)
+        path = Path(path_text(session_path, "session_path"))
         with self._lock:
             plan = Plan(self._open_plan().network, self._params, self._params.n_seq_max, self._variant)
             state = session.load(path, plan, self._adapters(), self._max_seq_id)
