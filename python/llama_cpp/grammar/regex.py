@@ -45,9 +45,15 @@ def whole(pattern: str) -> str:
     return _Writer(pattern, ascii_only="d", margin="").write()
 
 
-def anywhere(pattern: str, *, exact: bool = False) -> str:
-    r"""What `re.search` matches. Unless `exact`, `\d`, `\w` and `\s` are ASCII, to suit JavaScript too."""
-    return f"^(?:{_Writer(pattern, ascii_only='' if exact else 'dws', margin=_ANYTHING).write()})$"
+def anywhere(pattern: str) -> str:
+    r"""What `re.search` matches, but that `\d`, `\w` and `\s` are ASCII, as they are in JavaScript."""
+    return f"^(?:{_Writer(pattern, ascii_only='dws', margin=_ANYTHING).write()})$"
+
+
+def of_key(pattern: str, has_others: bool) -> str:
+    """All that `re.search` matches, since a key that it missed would be held to another schema."""
+    dollar = r"\n?" if has_others else ""
+    return f"^(?:{_Writer(pattern, ascii_only='', margin=_ANYTHING, dollar=dollar).write()})$"
 
 
 @cache
@@ -80,10 +86,11 @@ def _is_anchor(item: tuple[Any, Any], side: str) -> bool:
 
 
 class _Writer:
-    """`margin` is what may stand beyond an end of the pattern that has no anchor."""
+    """`margin` is what may stand beyond an end of the pattern that has no anchor, and `dollar` beyond `$`."""
 
-    def __init__(self, pattern: str, ascii_only: str, margin: str) -> None:
+    def __init__(self, pattern: str, ascii_only: str, margin: str, dollar: str = "") -> None:
         self._pattern, self._ascii_only, self._margin = pattern, ascii_only, margin
+        self._dollar = dollar
         self._n_written = self._n_optional = 0
 
     def write(self) -> str:
@@ -113,7 +120,7 @@ class _Writer:
         while at_start and items and _is_anchor(items[0], "AT_BEGINNING"):
             opening, items = "", items[1:]
         while at_end and items and _is_anchor(items[-1], "AT_END"):
-            closing, items = "", items[:-1]
+            closing, items = self._dollar * (str(items[-1][1]) == "AT_END"), items[:-1]
         parts = []
         for i, (kind, value) in enumerate(items):
             # An anchor may stand inside a group at either end, so the margin goes inside too.

@@ -105,9 +105,9 @@ class _Rewriter:
         )
         alone = alone and n_shapers + bool(schema.keys() & _SHAPING) <= 1
         result = {keyword: schema[keyword] for keyword in _COPIED if keyword in schema}
-        result |= _number(schema, path) | self._array(schema, path, alone) | self._object(schema, path, alone)
+        result |= self._array(schema, path, alone) | self._object(schema, path, alone)
         # These come last, since llguidance reads the keywords on either side of one as two schemas.
-        parts = _string(schema, path) + self._each(schema, "allOf", path, alone)
+        parts = _number(schema, path) + _string(schema, path) + self._each(schema, "allOf", path, alone)
         parts += [{"anyOf": self._each(schema, k, path, alone)} for k in ("anyOf", "oneOf") if k in schema]
         parts += [{k: self._constant(schema[k], path)} for k in ("const", "enum") if k in schema]
         if "$ref" in schema:
@@ -189,7 +189,7 @@ class _Rewriter:
             }
         if patterns:
             result["patternProperties"] = {
-                regex.anywhere(pattern, exact=True): self._rewrite(
+                regex.of_key(pattern, has_others=others is not False): self._rewrite(
                     part, f"{path}/patternProperties/{pattern}", alone and not named
                 )
                 for pattern, part in patterns.items()
@@ -266,7 +266,7 @@ def _string(schema: _Schema, path: str) -> list[Any]:
     return parts
 
 
-def _number(schema: _Schema, path: str) -> _Schema:
+def _number(schema: _Schema, path: str) -> list[Any]:
     """Bounds that hold for a number once it has been read as a double, and not only as it is written."""
     result: _Schema = {}
     reach = None
@@ -297,7 +297,17 @@ def _number(schema: _Schema, path: str) -> _Schema:
             while library.as_read(written) > bound:
                 written = _below(written)
             result[keyword] = sign * written or 0
-    return result
+    kinds = schema.get("type", "number")
+    if "multipleOf" not in schema and "number" in kinds and (short := _shortened_bounds(result)):
+        return [{"anyOf": [result, {"enum": short}]}]
+    return [result] if result else []
+
+
+def _shortened_bounds(bounds: _Schema) -> list[float]:
+    """Under a maximum of 0.95, llguidance takes 0.90 but not 0.9, so we list such numbers."""
+    low, high = bounds.get("minimum", -math.inf), bounds.get("maximum", math.inf)
+    numbers = {math.trunc(Fraction(bound) * 10**n) / 10**n for bound in bounds.values() for n in range(1, 7)}
+    return sorted(x for x in numbers if low < x < high and x % 1 and library.as_read(x) == x)
 
 
 def _below(bound: float) -> float:
