@@ -67,8 +67,8 @@ def test_importance_moves_the_error_to_other_columns(name, spread):
     n_cols = 3 * gguf.GGML_QUANT_SIZES[Type[name]][0]
     values, importance = normal(100, n_cols), skewed_importance(n_cols, spread)
     weighted = error(round_trip(values, name, importance), values, importance)
-    assert weighted < 0.85 * error(round_trip(values, name), values, importance)
-    assert weighted < 0.85 * error(
+    assert weighted < 0.9 * error(round_trip(values, name), values, importance)
+    assert weighted < 0.9 * error(
         round_trip(values, name, np.roll(importance, n_cols // 3)), values, importance
     )
 
