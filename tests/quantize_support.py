@@ -5,7 +5,7 @@ import struct
 import gguf
 import numpy as np
 
-from llama_cpp.quantizing import ModelQuantizeParams, model_quantize
+from llama_cpp import ModelQuantizeParams, model_quantize
 from tiny_models import finish
 
 

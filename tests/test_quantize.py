@@ -22,11 +22,12 @@ from llama_cpp import (
     Model,
     ModelFileError,
     ModelNotFoundError,
+    ModelQuantizeParams,
     UnsupportedError,
     cli,
     constants,
+    model_quantize,
 )
-from llama_cpp.quantizing import ModelQuantizeParams, model_quantize
 from llama_cpp.sources import convert_source, resolve
 from quantize_support import contents, quantized, tensors, types, values, write_older_imatrix, write_tensors
 from tiny_models import finish, write_llama
@@ -67,14 +68,17 @@ def test_the_params_are_the_gems_and_are_checked():
             ModelQuantizeParams(**fields)
 
 
-@pytest.mark.parametrize("type_name", ["F32", "BF16", "Q8_0", "Q4_0"])
-def test_matrices_are_encoded_as_the_gguf_package_encodes_them(source, out, capfd, type_name):
+def assert_no_worse_than_the_gguf_package(tensor, exact):
+    plain = gguf.dequantize(gguf.quantize(exact.astype(np.float32), tensor.tensor_type), tensor.tensor_type)
+    assert np.linalg.norm(values(tensor) - exact) <= np.linalg.norm(plain - exact)
+
+
+@pytest.mark.parametrize("type_name", ["F32", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1"])
+def test_a_pure_file_has_one_type_and_nothing_is_printed(source, out, capfd, type_name):
     before = tensors(source)
     for name, tensor in tensors(quantized(source, out, type_name, pure=True)).items():
-        kind = Type.F32 if "norm" in name else Type[type_name]
-        assert (
-            tensor.data.tobytes() == gguf.quantize(before.pop(name).data.astype(np.float32), kind).tobytes()
-        )
+        assert tensor.tensor_type == (Type.F32 if "norm" in name else Type[type_name])
+        assert_no_worse_than_the_gguf_package(tensor, values(before.pop(name)))
     assert not before
     assert capfd.readouterr() == ("", "")
 
@@ -149,8 +153,8 @@ def test_requantizing_must_be_allowed(source, tmp_path, out):
     with pytest.raises(ArgumentError, match=r"'token_embd\.weight' is Q8_0.*allow_requantize"):
         quantized(eight, out, "Q4_0")
     quantized(eight, out, "Q4_0", allow_requantize=True)
-    expected = gguf.quantize(values(tensors(eight)[UP]).astype(np.float32), Type.Q4_0)
-    assert tensors(out)[UP].data.tobytes() == expected.tobytes()
+    assert types(out)[UP] == "Q4_0"
+    assert_no_worse_than_the_gguf_package(tensors(out)[UP], values(tensors(eight)[UP]))
     assert contents(quantized(eight, out, "Q8_0")) == contents(eight)
 
 
@@ -249,7 +253,7 @@ def test_memory_stays_well_below_one_tensor(tmp_path, out, type_name):
 
 
 def test_quantizing_imports_no_slow_library(source, out):
-    code = "import sys, llama_cpp.quantizing as q; q.model_quantize(*sys.argv[1:]); print(*sys.modules)"
+    code = "import sys, llama_cpp; llama_cpp.model_quantize(*sys.argv[1:]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, source, out], text=True).split()
     assert not {"gguf", "tqdm", "tokenizers", "huggingface_hub"} & set(modules)
 

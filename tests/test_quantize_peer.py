@@ -141,5 +141,5 @@ def write_layout(
 def test_the_mixes_are_those_of_llama_quantize(peer, tmp_path, layout):
     path, imatrix = write_layout(tmp_path, **LAYOUTS[layout])
     both(peer, path, tmp_path, "Q4_0")
-    for type_name in MIXES:
+    for type_name in ["Q3_K_S", "Q4_K_M"] if layout == "70B" else MIXES:  # its rule is short, and it is large
         both(peer, path, tmp_path, type_name, imatrix)

@@ -2,7 +2,7 @@
 """Quantize a GGUF with us and with llama-quantize, and print our size, error and time as ratios of its."""
 
 import argparse
-import resource
+import os
 import shutil
 import subprocess
 import sys
@@ -10,25 +10,41 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
+from typing import NamedTuple
 
 import gguf
 import numpy as np
 
 from llama_cpp import _native
 from llama_cpp.gguf_file import GGUFFile
-from llama_cpp.quantizing.file_types import TYPE_NAMES, check_type
+from llama_cpp.quantizing.file_types import FILE_TYPES, TYPE_NAMES, check_type
 from llama_cpp.quantizing.importance import read_importance
 from llama_cpp.quantizing.tensors import Floats, chunks
 
+OUR_PROGRAM = """
+import sys, time
+from llama_cpp import ModelQuantizeParams, model_quantize
+source, output, ftype, n_thread, imatrix = sys.argv[1:]
+start = time.perf_counter()
+model_quantize(source, output, ModelQuantizeParams(int(n_thread), int(ftype), imatrix=imatrix or None))
+print(time.perf_counter() - start)
+"""
 
-def timed(command: Sequence[str | Path], output: Path) -> tuple[float, float]:
-    """Seconds on the clock and of CPU time, from the start of a new process to its end."""
+
+class Times(NamedTuple):
+    call: float  # ours: inside `model_quantize`, with the imports that it makes
+    process: float
+    cpu: float  # of the whole process
+
+
+def timed(command: Sequence[str | Path], output: Path) -> Times:
     output.unlink(missing_ok=True)
-    start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(command, check=True, capture_output=True)
-    elapsed, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-    return elapsed, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    os.sync()  # so that neither pays for the other's writing
+    start, before = time.perf_counter(), os.times()
+    printed = subprocess.run(command, check=True, capture_output=True).stdout
+    elapsed, after = time.perf_counter() - start, os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return Times(float(printed) if OUR_PROGRAM in command else elapsed, elapsed, cpu)
 
 
 def squared_error(source: GGUFFile, result: GGUFFile, name: str, importance: Floats | None) -> float:
@@ -57,13 +73,13 @@ def ratio(ours: float, theirs: float) -> float:
 def report(args: argparse.Namespace, type_name: str, folder: Path) -> str:
     outputs = folder / "ours.gguf", folder / "theirs.gguf"
     flags, threads = ["--imatrix", args.imatrix] if args.imatrix else [], str(args.threads)
-    our_program = [sys.executable, "-m", "llama_cpp", "quantize", "-q", "-t", threads]
+    ftype = str(int(FILE_TYPES[type_name]))
     commands = (
-        [*our_program, *flags, args.source, outputs[0], type_name],
+        [sys.executable, "-c", OUR_PROGRAM, args.source, outputs[0], ftype, threads, args.imatrix or ""],
         [args.peer, *flags, args.source, outputs[1], type_name, threads],
     )
     rounds = [list(map(timed, commands, outputs)) for _ in range(args.rounds)]
-    clock, cpu = ([median(pair[side][kind] for pair in rounds) for side in (0, 1)] for kind in (0, 1))
+    ours, theirs = (Times(*side) for side in np.median(rounds, axis=0))
     sizes = [path.stat().st_size for path in outputs]
 
     source, files = GGUFFile(args.source), [GGUFFile(path) for path in outputs]
@@ -78,9 +94,8 @@ def report(args: argparse.Namespace, type_name: str, folder: Path) -> str:
         n_other_types,
         f"{ratio(*errors.sum(axis=0)) ** 0.5:.4f}",
         f"{max(ratio(*pair) for pair in errors) ** 0.5:.4f}",
-        f"{clock[0]:.2f}",
-        f"{ratio(*clock):.2f}",
-        f"{ratio(*cpu):.2f}",
+        f"{ours.call:.2f}",
+        *(f"{ratio(*pair):.2f}" for pair in zip(ours, theirs, strict=True)),
     ]
     return f"| {' | '.join(map(str, cells))} |"
 
@@ -93,15 +108,15 @@ def main() -> None:
     parser.add_argument("--peer", default=shutil.which("llama-quantize"), help="default: that on the PATH")
     parser.add_argument("--threads", type=int, default=_native.default_thread_count())
     parser.add_argument("--rounds", type=int, default=3, help="the two take turns; the median counts")
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     if not args.peer:
         parser.error("llama-quantize is not on the PATH. Give --peer")
 
     # llama-quantize refuses Q2_K_S without an importance matrix.
     types = args.types or [name for name in TYPE_NAMES if args.imatrix or name != "Q2_K_S"]
     print(f"{args.source.name} on {_native.cpu_name()}, {args.threads} threads\n")
-    print("| Type | MiB | Size | Other types | RMS error | Worst tensor | Seconds | Time | CPU time |")
-    print("|---" * 9 + "|")
+    print("| Type | MiB | Size | Other types | RMS error | Worst tensor | Seconds | Call | Process | CPU |")
+    print("|---" * 10 + "|")
     for type_name in types:
         with tempfile.TemporaryDirectory() as folder:
             try:

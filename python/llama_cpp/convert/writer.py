@@ -15,8 +15,8 @@ from ..quantizing.tensors import Job, Tensor, chunks, encode
 from ..quantizing.writer import Part, write_model
 from .checkpoint import Checkpoint, PlannedTensor
 
-# A conversion to Q4_0 is promised an output matrix of 8 bits, where the mix would give it 6.
-_OUTPUT_TYPES = {"Q4_0": "Q8_0"}
+# Conversions to these keep their bytes from version to version: plain rounding, and an output of 8 bits.
+_PLAIN_TYPES = ("Q4_0", "Q8_0")
 
 
 def write_gguf(
@@ -37,12 +37,14 @@ def write_gguf(
             f"The tokenizer of '{checkpoint.folder}' holds invalid text: {error}."
         ) from error
 
+    is_plain = type_name in _PLAIN_TYPES
     shapes = {tensor.name: tensor.shape for tensor in checkpoint.tensors}
-    types = choose_types(type_name, shapes, general | own, output_type=_OUTPUT_TYPES.get(type_name))
+    types = choose_types(type_name, shapes, general | own, output_type="Q8_0" if is_plain else None)
     tensors = []
     for tensor in checkpoint.tensors:
         kind = types.get(tensor.name, GGML_TYPE_F32)
-        tensors.append(Tensor(tensor.name, tensor.shape, kind, _jobs(tensor, kind, checkpoint.folder)))
+        jobs = _jobs(tensor, kind, checkpoint.folder, always_search=not is_plain)
+        tensors.append(Tensor(tensor.name, tensor.shape, kind, jobs))
     with progress_bar(f"Converting {name} to {type_name}: {path}", shown=progress) as report:
         # The cache trusts any file that has its name, even after a power cut.
         write_model([Part(path, all_keys, tensors)], durable=True, progress=report)
@@ -52,8 +54,8 @@ def _encoded(keys: Mapping[str, Any]) -> dict[str, bytes]:
     return {key: encoded(value) for key, value in keys.items()}
 
 
-def _jobs(tensor: PlannedTensor, kind: int, folder: Path) -> Iterator[Job]:
+def _jobs(tensor: PlannedTensor, kind: int, folder: Path, *, always_search: bool) -> Iterator[Job]:
     for values in tensor.slices():
         matrix = values.reshape(-1, values.shape[-1])
         for rows in chunks(*matrix.shape):
-            yield partial(encode, matrix[rows], kind, tensor.name, folder)
+            yield partial(encode, matrix[rows], kind, tensor.name, folder, always_search=always_search)

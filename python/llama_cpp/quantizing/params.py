@@ -41,4 +41,4 @@ class ModelQuantizeParams(Checked):
     only_copy: bool = setting(False, flag)
     pure: bool = setting(False, flag)
     keep_split: bool = setting(False, flag)
-    imatrix: str | os.PathLike[str] | None = setting(None, optional(_path))  # noqa: RUF009
+    imatrix: str | os.PathLike[str] | None = setting(None, optional(_path))

@@ -49,8 +49,19 @@ def chunks(n_rows: int, row_length: int) -> Iterable[slice]:
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
 
-def encode(rows: Floats, kind: int, name: str, origin: Path, importance: Floats | None = None) -> Bytes:
-    """Some rows of the tensor `name`, which come from the model at `origin`."""
+def encode(
+    rows: Floats,
+    kind: int,
+    name: str,
+    origin: Path,
+    importance: Floats | None = None,
+    *,
+    always_search: bool = True,
+) -> Bytes:
+    """Some rows of the tensor `name`, which come from the model at `origin`.
+
+    Without `always_search` or `importance`, Q4_0 and Q8_0 take their scales as the `gguf` package does.
+    """
     largest, type_name = max(float(rows.max()), -float(rows.min())), _native.type_name(kind)
     if not math.isfinite(largest):
         raise ModelFileError(f"'{origin}' is damaged: the values for '{name}' include {largest}.")
@@ -59,4 +70,4 @@ def encode(rows: Floats, kind: int, name: str, origin: Path, importance: Floats 
             f"'{origin}' has the value {largest:g} in '{name}', which {type_name} cannot hold. "
             "Convert it to BF16 or F32."
         )
-    return _native.quantize(np.ascontiguousarray(rows), kind, importance)
+    return _native.quantize(np.ascontiguousarray(rows), kind, importance, always_search=always_search)

@@ -8,6 +8,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from .. import _native
 from ..errors import EngineError
 from ..safe_files import replacing
@@ -42,6 +44,8 @@ def write_model(
         if progress:
             progress(done, total)
 
+    # Once it has freed a block this large, glibc reuses the jobs' buffers. Else their pages fault in anew.
+    np.empty(8 << 20, np.uint8)
     with ExitStack() as renames:
         for part in parts:
             partial = renames.enter_context(replacing(part.path, durable=durable))
