@@ -135,6 +135,7 @@ def test_random_walks_are_valid(vocabulary, schema):
             ['{"a":  []}', ' {"a":[]}', '{"a":[]} ', '{"a":[],"b":1}'],
         ),
         ({"type": "number", "exclusiveMaximum": 1}, ["0.9", "0.999", "-2"], ["1", "0.99999999999999999999"]),
+        ({"type": "integer"}, ["0", "-7", "1" * 19], ["1" * 20, "1.5"]),
         ({"minimum": -0.95, "maximum": 2.75}, ["-0.9", "2.7", "2.75", "2", "0"], ["-0.96", "2.8"]),
         (
             {**record(a=SMALL), "additionalProperties": True},

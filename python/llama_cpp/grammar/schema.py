@@ -41,6 +41,7 @@ _SHAPING = frozenset(
 _CONTROL = re.compile(r"[\x00-\x07\x0b\x0e-\x1f\x7f]")  # JSON has only \u for these
 # llguidance holds numbers as doubles, which skip whole numbers past this.
 _MAX_EXACT = 2**53 - 1
+_MAX_INTEGER = 9 * 10**18  # else a model that loops on a digit never stops
 _MAX_FRACTIONAL_MULTIPLE = 10**12
 _NEAREST_TO_ZERO = 1e-30
 
@@ -298,6 +299,8 @@ def _number(schema: _Schema, path: str) -> list[Any]:
                 written = _below(written)
             result[keyword] = sign * written or 0
     kinds = schema.get("type", "number")
+    if "integer" in kinds and "number" not in kinds:
+        result = {"minimum": -_MAX_INTEGER, "maximum": _MAX_INTEGER} | result
     if "multipleOf" not in schema and "number" in kinds and (short := _shortened_bounds(result)):
         return [{"anyOf": [result, {"enum": short}]}]
     return [result] if result else []
