@@ -4,7 +4,15 @@ import re
 
 from . import engine, sampling
 
-_FLAGS = engine.FLAGS | sampling.FLAGS | {"revision": "--revision", "cache_dir": "--cache-dir"}
+_FLAGS = {
+    **engine.FLAGS,
+    **sampling.FLAGS,
+    "revision": "--revision",
+    "cache_dir": "--cache-dir",
+    "n_thread": "-t",
+    "allow_requantize": "--allow-requantize",
+    "imatrix": "--imatrix",
+}
 _PHRASES = {
     "pass token=..., set": "set",
     "a Jinja template's text as Model(..., chat_template=)": "a Jinja template with --chat-template-file",
