@@ -91,3 +91,20 @@ def edited_gguf(source, target, keys=(), edit_tensor=lambda name, values: values
 def run_python(code, *args):
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, check=False)
+
+
+def count_lines(call):
+    n_lines = 0
+
+    def trace(frame, event, arg):
+        nonlocal n_lines
+        n_lines += event == "line"
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        call()
+    finally:
+        sys.settrace(previous)
+    return n_lines

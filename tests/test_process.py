@@ -1,6 +1,10 @@
 """A model among the other things in a process: forks, signals, closing, exit, and the standard streams."""
 
 import gc
+import platform
+import shutil
+import subprocess
+import sys
 import threading
 import weakref
 from pathlib import Path
@@ -9,6 +13,7 @@ import pytest
 
 from api_support import DEADLINE, Spy, random_tokens, run_python
 from llama_cpp import ClosedError, Model
+from tiny_models import exact_logits, write_llama
 
 
 def assert_quiet_success(process):
@@ -187,3 +192,101 @@ def test_memory_is_returned_without_the_garbage_collector(tiny_gguf, tmp_path, w
         assert not maps.exists() or str(path) not in maps.read_text()
     finally:
         gc.enable()
+
+
+def test_close_twice_and_any_use_after_it(tiny_gguf):
+    model = Model(tiny_gguf)
+    stream = model.stream_chat("Hello", json_schema={"type": "object"})
+    model.close()
+    model.close()
+    for use in (
+        model.eval,
+        model.generate,
+        model.chat,
+        model.stream_chat,
+        model.tokenize_chat,
+        model.tokenize,
+    ):
+        with pytest.raises(ClosedError):
+            use("Hello")
+    for call in (lambda: model.loglikelihood("a", ["b"]), lambda: next(stream)):
+        with pytest.raises(ClosedError):
+            call()
+
+
+# Shows a process 64 cores, and the files under $FAKE_ROOT in place of those that describe its limits.
+MACHINE = r"""
+    #define _GNU_SOURCE
+    #include <dlfcn.h>
+    #include <sched.h>
+    #include <stdio.h>
+    #include <stdlib.h>
+    #include <string.h>
+    int sched_getaffinity(pid_t pid, size_t size, cpu_set_t *set) {
+        memset(set, 0, size);
+        memset(set, 255, 8);
+        return 0;
+    }
+    FILE *fopen64(const char *path, const char *mode) {
+        char moved[4096];
+        const int is_fake = !strncmp(path, "/sys/", 5) || !strcmp(path, "/proc/self/cgroup");
+        snprintf(moved, sizeof moved, "%s%s", is_fake ? getenv("FAKE_ROOT") : "", path);
+        return ((FILE *(*)(const char *, const char *))dlsym(RTLD_NEXT, "fopen64"))(moved, mode);
+    }
+    FILE *fopen(const char *path, const char *mode) { return fopen64(path, mode); }
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc" or not shutil.which("cc"), reason="needs glibc and cc")
+def test_a_container_allowed_2_of_64_cores_runs_2_threads(tiny_gguf, tmp_path, monkeypatch):
+    shim = tmp_path / "machine.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-o", shim, "-xc", "-", "-ldl"], input=MACHINE, text=True, check=True
+    )
+    groups = "sys/fs/cgroup"
+    machines = {
+        "free": {"proc/self/cgroup": "0::/", f"{groups}/cpu.max": "max 100000"},
+        "v1": {
+            "proc/self/cgroup": "4:cpu,cpuacct:/box",
+            f"{groups}/cpu/box/cpu.cfs_quota_us": "200000",
+            f"{groups}/cpu/box/cpu.cfs_period_us": "100000",
+        },
+        "v2": {"proc/self/cgroup": "0::/pod/box", f"{groups}/pod/cpu.max": "200000 100000"},
+    }
+    for machine, files in machines.items():
+        for name, text in files.items():
+            (tmp_path / machine / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / machine / name).write_text(text + "\n")
+    code = """
+        import os, sys
+        from llama_cpp import Model
+        models = []
+        for os.environ["FAKE_ROOT"] in sys.argv[2:]:
+            before = set(os.listdir("/proc/self/task"))
+            models.append(Model(sys.argv[1]))
+            models[-1].eval([1] * 300)
+            print(1 + len(set(os.listdir("/proc/self/task")) - before))
+    """
+    for name, value in {"LD_PRELOAD": shim, "FAKE_ROOT": tmp_path, "OPENBLAS_NUM_THREADS": 1}.items():
+        monkeypatch.setenv(name, str(value))
+    process = run_python(code, tiny_gguf, *(tmp_path / machine for machine in machines))
+    assert process.stdout.split() == ["64", "2", "2"], process.stderr
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
+)
+@pytest.mark.parametrize(("cpu", "path"), [("Nehalem", "scalar"), ("Haswell", "avx2")])
+def test_an_old_cpu_takes_a_slower_path(tmp_path, cpu, path):
+    file = write_llama(tmp_path / "mixed.gguf", types=("Q4_0", "F16", "Q8_0"), n_layer=1)
+    code = (
+        "import sys, llama_cpp; model = llama_cpp.Model(sys.argv[1]); model.generate([1], max_tokens=2);"
+        "print(llama_cpp._native.supported_isas()[-1], *model.eval([1, 2, 3]))"
+    )
+    command = ["qemu-x86_64", "-cpu", cpu, sys.executable, "-c", code, file]
+    process = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, check=False)
+    assert process.returncode == 0, process.stderr
+    taken, *logits = process.stdout.split()
+    assert taken == path
+    # Activations are rounded to int8.
+    assert list(map(float, logits)) == pytest.approx(exact_logits(file, [1, 2, 3])[-1].tolist(), abs=0.1)

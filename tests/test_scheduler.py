@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from api_support import DEADLINE, Spy, edited_gguf, plain_loop, random_tokens, script
+from api_support import DEADLINE, Spy, count_lines, edited_gguf, plain_loop, random_tokens, script
 from llama_cpp import Context, ContextParams, EngineError, Model, OutOfMemoryError
 from llama_cpp.scheduling import batcher, scheduler
 
@@ -186,23 +186,6 @@ def test_idle_sequences_are_bounded(tiny_gguf, monkeypatch):
     spy.take_count()
     model.eval([*long, 1])
     assert spy.take_count() == 1
-
-
-def count_lines(call):
-    n_lines = 0
-
-    def trace(frame, event, arg):
-        nonlocal n_lines
-        n_lines += event == "line"
-        return trace
-
-    previous = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        call()
-    finally:
-        sys.settrace(previous)
-    return n_lines
 
 
 def test_a_tokens_cost_grows_neither_with_the_text_nor_with_the_queue(tiny_gguf, endless):

@@ -79,12 +79,17 @@ class Parameters:
                     cases += _by_type(schema)
         self.refuse(f"over {_MAX_STEPS:,} alternatives for one value")
 
+    def some_cases(self, schema: Any) -> list[Schema]:
+        return self.cases(schema) or self.refuse("a value that nothing fits")
+
     def members(self, case: Schema) -> list[Member]:
         """An object's named members."""
         for keyword in case.keys() & {"minProperties", "maxProperties", "patternProperties", "const"}:
             self.refuse(f"'{keyword}' for an object")
         listed, required = case.get("properties", {}), dict.fromkeys(case.get("required", ()))
         schemas = listed | {n: case.get("additionalProperties", True) for n in required if n not in listed}
+        if any(schemas[name] is False for name in required):
+            self.refuse("a value that nothing fits")
         return [Member(name, each, name in required) for name, each in schemas.items() if each is not False]
 
     def string_conditions(self, case: Schema) -> list[str]:

@@ -123,6 +123,8 @@ class Syntax:
         try:
             calls, rest = self.parse(opener, body, situation.schemas)
             accept(calls, out)
+            if any(closer.startswith(rest.strip()) for closer in self.closers):  # the reply was cut in it
+                rest = ""
         except (ValueError, RecursionError):
             rest = "".join([opener, *body, marker or ""])
         out.answer.add(rest)

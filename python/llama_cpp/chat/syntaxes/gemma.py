@@ -59,7 +59,7 @@ class _Values:
         root = self._rule(self._parameters.root)
         while self._unwritten:
             name, schema = self._unwritten.pop()
-            self._rules.define(name, self._rules.choice(map(self._case, self._parameters.cases(schema))))
+            self._rules.define(name, self._rules.choice(map(self._case, self._parameters.some_cases(schema))))
         return root
 
     def _rule(self, schema: Any) -> str:

@@ -6,6 +6,7 @@ A string is written bare, so only the tool's schema tells `"1"` from `1`.
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from ...errors import GrammarError
@@ -48,11 +49,11 @@ class QwenXml(Syntax):
     def call_rule(self, rules: Rules, name: str, schema: Schema) -> str:
         parameters = Parameters(name, enforceable(schema))
         objects = []
-        for case in parameters.cases(parameters.root):
+        for case in parameters.some_cases(parameters.root):
             members = []
             for key, member, is_required in parameters.members(case):
                 value = rules.choice(
-                    _value_rule(rules, parameters, each) for each in parameters.cases(member)
+                    _value_rule(rules, parameters, each) for each in parameters.some_cases(member)
                 )
                 head = literal(f"<parameter={key}>\n")
                 members.append(f'({head} {value} "\\n"){"" if is_required else "?"}')
@@ -62,13 +63,14 @@ class QwenXml(Syntax):
 
 
 def _cases(parameters: Parameters, key: str) -> list[Schema]:
-    try:
+    """What a parameter may be. With "auto" nothing has checked the schema, and a bad one tells nothing."""
+    with suppress(GrammarError, TypeError, AttributeError):
         objects = parameters.cases(parameters.root)
         schemas = [each["properties"][key] for each in objects if key in each.get("properties", ())]
         others = [each.get("additionalProperties") or {} for each in objects]
-        return [case for schema in schemas or others for case in parameters.cases(schema)]
-    except (GrammarError, TypeError):  # with "auto", nothing has checked the schema
-        return parameters.cases({})
+        if cases := [case for schema in schemas or others for case in parameters.cases(schema)]:
+            return cases
+    return parameters.cases({})
 
 
 def _typed(text: str, cases: list[Schema]) -> Any:
