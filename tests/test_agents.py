@@ -755,3 +755,39 @@ def test_a_tools_schema_that_cannot_be_enforced_raises_at_the_call(voice, name, 
         with pytest.raises(GrammarError, match="nothing fits"):
             impossible = tool("f", {"a": {"type": "string", "enum": [1]}}, ["a"])
             voice.model(source).stream_chat("Go", tools=[impossible], tool_choice="required")
+
+
+def forced_value(monkeypatch, voice, name, source, schema, value):
+    """What a required call gives back when the model writes `value` for an argument that has `schema`."""
+    text = unended(written(voice, name, source, turn(calls=[call("f", {"a": value})])))
+    tools = [tool("f", {"a": schema}, ["a"], **{"$defs": {"whole": {"type": "integer"}}})]
+    reply = reply_to(monkeypatch, voice, source, text, tools=tools, tool_choice="required")
+    return reply.tool_calls[0]["function"]["arguments"]["a"]
+
+
+@pytest.mark.parametrize("name", ["hermes", "xml", "gemma"])
+@pytest.mark.parametrize(
+    ("schema", "valid", "invalid"),
+    [
+        ({"allOf": [{"type": "integer"}, {"minimum": 1}]}, [1, 70], [0, -1]),
+        ({"$ref": "#/$defs/whole", "maximum": 3}, [3, -70], [4]),
+        ({"type": "integer", "anyOf": [{"minimum": 5}, {"maximum": -5}]}, [5, -5], [0, 4]),
+        ({"type": "number", "minimum": 0.92, "allOf": [{"maximum": 0.95}]}, [0.93], [0.9]),
+        ({"type": "number", "multipleOf": 0.5, "allOf": [{"maximum": 2.75}]}, [2.5], [2.7, 3]),
+        (
+            {"type": "number", "maximum": 2.75, "anyOf": [{"maximum": 1.25}, {"minimum": 2}]},
+            [1.2, 2.7],
+            [1.5],
+        ),
+        ({"anyOf": [False, {"type": "integer"}]}, [1], ["x", [1]]),
+        ({"type": ["array", "integer"], "minItems": 1, "maxItems": 0}, [1], [[]]),
+        ({"type": ["array", "integer"], "prefixItems": [{}], "items": False, "minItems": 2}, [1], [[1]]),
+        ({"type": ["string", "integer"], "minLength": 3, "maxLength": 1}, [1], ["ab"]),
+    ],
+)
+def test_combined_schemas_hold_in_every_syntax(voice, monkeypatch, name, source, schema, valid, invalid):
+    for value in valid:
+        assert forced_value(monkeypatch, voice, name, source, schema, value) == value
+    for value in invalid:
+        with pytest.raises(Forbidden):
+            forced_value(monkeypatch, voice, name, source, schema, value)

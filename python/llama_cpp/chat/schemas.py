@@ -1,10 +1,12 @@
 """Reads the schema of a tool's arguments, for the syntaxes that do not write them as one JSON text."""
 
 import json
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from ..errors import GrammarError
+from ..fields import is_number
 from .tools import Schema
 
 _TYPES: dict[str, Any] = {
@@ -17,7 +19,14 @@ _TYPES: dict[str, Any] = {
     "object": dict,
 }
 _NOTES = {"title", "description", "default", "examples", "deprecated", "$comment", "$defs", "definitions"}
-_JOINERS = ("$ref", "allOf", "anyOf", "oneOf")
+_JOINERS = ("$ref", "anyOf", "oneOf", "allOf")  # the last waits, so that no two choices meet in one schema
+_BOUNDS = {
+    "integer": ("minimum", "maximum"),
+    "number": ("minimum", "maximum"),
+    "string": ("minLength", "maxLength"),
+    "array": ("minItems", "maxItems"),
+}
+_TIGHTER = {key: pick for keys in _BOUNDS.values() for key, pick in zip(keys, (max, min), strict=True)}
 _MAX_STEPS = 10_000
 
 # llguidance knows these formats only inside JSON's quotes.
@@ -118,18 +127,26 @@ class Parameters:
             return [self._merged(rest, self._target(schema[joiner]))]
         if joiner != "allOf":
             return [self._merged(rest, option) for option in schema[joiner]]
-        merged: Any = rest
-        for part in schema[joiner]:
-            merged = self._merged(merged, part)
-        return [merged]
+        first, *later = schema[joiner] or [True]
+        return [self._merged(rest | ({joiner: later} if later else {}), first)]
 
-    def _merged(self, one: Any, other: Any) -> Any:
-        if not isinstance(one, dict) or not isinstance(other, dict):
-            return one and other if not isinstance(one, dict) or other is False else one
+    def _merged(self, one: Schema, other: Any) -> Schema | bool:
+        if not isinstance(other, dict):
+            return False if other is False else one
+        both = one | other
         for key in one.keys() & other.keys() - _NOTES:
-            if one[key] != other[key]:
+            if one[key] == other[key]:
+                continue
+            if key in _TIGHTER:
+                both[key] = _TIGHTER[key](one[key], other[key])
+            elif key == "allOf":
+                both[key] = one[key] + other[key]
+            elif key == "enum":
+                texts = set(map(json.dumps, other[key]))
+                both[key] = [value for value in one[key] if json.dumps(value) in texts]
+            else:
                 self.refuse(f"two different '{key}' for one value")
-        return one | other
+        return both
 
     def _target(self, reference: str) -> Any:
         from urllib.parse import unquote
@@ -151,8 +168,36 @@ def _by_type(schema: Schema) -> Iterator[Schema]:
         schema | {"type": kind} for kind in _TYPES if kind in (named if isinstance(named, list) else [named])
     ]
     if not schema.keys() & {"const", "enum"}:
-        yield from cases
+        yield from filter(_has_values, cases)
         return
     for value in [schema["const"]] if "const" in schema else schema["enum"]:
-        if any(fits(value, {"type": case["type"]}) for case in cases):
+        if any(fits(value, {"type": case["type"]}) for case in cases) and _is_in_range(value, schema):
             yield {"const": value}
+
+
+def _bounds(schema: Schema, kind: str) -> tuple[float, float]:
+    """Of a number, or of a length. With "auto" nothing has checked them."""
+    least, most = (schema.get(key) for key in _BOUNDS[kind])
+    return _number_or(least, -math.inf), _number_or(most, math.inf)
+
+
+def _number_or(value: Any, default: float) -> float:
+    number: float = value if is_number(value) else default
+    return number
+
+
+def _has_values(case: Schema) -> bool:
+    if case["type"] not in _BOUNDS:
+        return True
+    least, most = _bounds(case, case["type"])
+    if case["type"] == "array" and case.get("items") is False:
+        most = min(most, len(case.get("prefixItems", ())))
+    return least <= most
+
+
+def _is_in_range(value: Any, schema: Schema) -> bool:
+    """`enforceable` lists some numbers beside a bound, and those must keep the other bounds too."""
+    if not is_number(value):
+        return True
+    (least, most), step = _bounds(schema, "number"), _number_or(schema.get("multipleOf"), 0)
+    return bool(least <= value <= most and not (step and value % step))
