@@ -791,3 +791,9 @@ def test_combined_schemas_hold_in_every_syntax(voice, monkeypatch, name, source,
     for value in invalid:
         with pytest.raises(Forbidden):
             forced_value(monkeypatch, voice, name, source, schema, value)
+
+
+@pytest.mark.parametrize("name", ["xml", "gemma"])
+def test_a_constant_may_hold_any_ascii_character(voice, monkeypatch, name, source):
+    text = "".join(map(chr, range(1, 128)))
+    assert forced_value(monkeypatch, voice, name, source, {"const": text}, text) == text

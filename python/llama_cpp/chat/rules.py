@@ -12,7 +12,8 @@ ANY_TEXT = "/(?s:.*)/"
 
 def literal(text: str) -> str:
     """Text, even if it spells a control token."""
-    return json.dumps(text, ensure_ascii=False) if text else ""
+    # JSON leaves DEL as it is, which Lark's strings do not take.
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f") if text else ""
 
 
 class Rules:
