@@ -11,8 +11,11 @@ from llama_cpp import (
     ArgumentError,
     ArgumentTypeError,
     ContextParams,
+    GrammarElement,
     LlamaError,
+    ModelKVOverride,
     ModelParams,
+    ModelQuantizeParams,
     UnsupportedError,
 )
 
@@ -73,6 +76,40 @@ def test_a_bad_value_is_refused_by_name(kind, name, value, error):
     with pytest.raises(error, match=name):
         setattr(params, name, value)
     assert params == kind()
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "name", "constant"),
+    [
+        (ModelQuantizeParams, "ftype", "Q4_K_M", "LLAMA_FTYPE_MOSTLY_Q4_K_M"),
+        (ModelQuantizeParams, "ftype", "F32", "LLAMA_FTYPE_ALL_F32"),
+        (ContextParams, "type_k", "Q8_0", "GGML_TYPE_Q8_0"),
+        (ContextParams, "type_v", "F32", "GGML_TYPE_F32"),
+        (ContextParams, "pooling_type", "MEAN", "LLAMA_POOLING_TYPE_MEAN"),
+        (ContextParams, "rope_scaling_type", "YARN", "LLAMA_ROPE_SCALING_TYPE_YARN"),
+        (ModelParams, "split_mode", "ROW", "LLAMA_SPLIT_MODE_ROW"),
+        (ModelKVOverride, "tag", "BOOL", "LLAMA_KV_OVERRIDE_TYPE_BOOL"),
+        (GrammarElement, "type", "ALT", "LLAMA_GRETYPE_ALT"),
+    ],
+)
+def test_a_choice_is_a_constant_of_its_own_family_or_a_name(kind, field, name, constant):
+    expected = getattr(llama_cpp, constant)
+    for value in (expected, int(expected), name, name.lower(), constant.title()):
+        assert getattr(kind(**{field: value}), field) is expected
+    with pytest.raises(ArgumentTypeError, match=f"{field} must .*{name}.* not LLAMA_VOCAB_TYPE_SPM"):
+        kind(**{field: llama_cpp.LLAMA_VOCAB_TYPE_SPM})
+    with pytest.raises(ArgumentError, match=f"{field} must .*{name}.* not 'best'"):
+        kind(**{field: "best"})
+
+
+def test_file_types_and_tensor_types_are_told_apart():
+    for wrong in (llama_cpp.GGML_TYPE_Q8_0, gguf.GGMLQuantizationType.Q8_0):
+        with pytest.raises(ArgumentTypeError, match="Q8_0, which is of another family"):
+            ModelQuantizeParams(ftype=wrong)
+    with pytest.raises(ArgumentTypeError, match="F16, F32, Q8_0, Q4_0, not LLAMA_FTYPE_MOSTLY_Q8_0"):
+        ContextParams(type_k=llama_cpp.LLAMA_FTYPE_MOSTLY_Q8_0)
+    for right in ("q4_k", gguf.LlamaFileType.MOSTLY_Q4_K_M):
+        assert ModelQuantizeParams(ftype=right).ftype is llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_K_M
 
 
 def test_params_are_mutable_and_can_be_copied():

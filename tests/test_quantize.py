@@ -63,7 +63,7 @@ def test_the_params_are_the_gems_and_are_checked():
     ]
     with pytest.raises(UnsupportedError, match=r"LLAMA_FTYPE_MOSTLY_IQ4_XS.*Q4_K_M"):
         ModelQuantizeParams().ftype = constants.LLAMA_FTYPE_MOSTLY_IQ4_XS
-    for fields in ({"ftype": "Q4_0"}, {"n_threads": 1}, {"imatrix": 3}, {"pure": "no"}):
+    for fields in ({"ftype": 2.0}, {"n_threads": 1}, {"imatrix": 3}, {"pure": "no"}):
         with pytest.raises(ArgumentTypeError, match=next(iter(fields))):
             ModelQuantizeParams(**fields)
 

@@ -2,10 +2,11 @@
 
 import numbers
 import operator
+import os
 import reprlib
 from array import array
 from collections.abc import Iterable, Mapping, Set
-from enum import IntEnum
+from enum import Enum, IntEnum
 from typing import Any, TypeVar
 
 import numpy as np
@@ -99,12 +100,33 @@ def float_rows(name: str, value: Any, width: int) -> NDArray[np.float32]:
     return rows
 
 
-def member(name: str, value: Any, kind: type[_Enum]) -> _Enum:
-    whole = integer(name, value, -INT32_MAX)
-    try:
-        return kind(whole)
-    except ValueError:
-        raise ArgumentError(f"{name} must be one of {', '.join(kind.__members__)}, not {whole}.") from None
+def _family(kind: type[IntEnum]) -> str:
+    return os.path.commonprefix(list(kind.__members__))  # noqa: RUF071
+
+
+def _short_name(constant: IntEnum) -> str:
+    return constant.name.removeprefix(_family(type(constant))).removeprefix("MOSTLY_").removeprefix("ALL_")
+
+
+def member(name: str, value: Any, kind: type[_Enum], offered: Iterable[_Enum] | None = None) -> _Enum:
+    """A member of `kind`, its number, or its name in any letter case. An error lists those `offered`."""
+    if isinstance(value, kind):
+        return value
+    if isinstance(value, str):
+        matches = [each for each in kind if value.upper() in (each.name, _short_name(each))]
+    elif isinstance(value, Enum):
+        # Families give one number different meanings. The gguf package's members have our names' endings.
+        matches = [each for each in kind if each == value and f"_{each.name}".endswith(f"_{value.name}")]
+    else:
+        whole = integer(name, value, -INT32_MAX)
+        matches = [each for each in kind if each == whole]
+    if matches:
+        return matches[0]
+    choices = ", ".join(map(_short_name, offered or kind))
+    needed = f"{name} must be one of the constants {_family(kind)}*, or of the names {choices}"
+    if isinstance(value, Enum):
+        raise ArgumentTypeError(f"{needed}, not {value.name}, which is of another family.")
+    raise ArgumentError(f"{needed}, not {reprlib.repr(value)}.")
 
 
 def seed(name: str, value: Any) -> int:

@@ -24,7 +24,9 @@ class ModelKVOverride(Checked):
     """One key's new value. `tag` says which of the three values counts."""
 
     key: str = setting("", arguments.text)
-    tag: int = setting(constants.LLAMA_KV_OVERRIDE_TYPE_INT, partial(arguments.member, kind=OverrideType))
+    tag: int | str = setting(
+        constants.LLAMA_KV_OVERRIDE_TYPE_INT, partial(arguments.member, kind=OverrideType)
+    )
     int_value: int = setting(0, _any_integer)
     float_value: float = setting(0.0, arguments.number)
     bool_value: bool = setting(False, arguments.flag)
@@ -73,11 +75,11 @@ def by_key(name: str, overrides: Any) -> dict[str, Scalar]:
 def _pair(name: str, item: Any) -> tuple[str, Scalar]:
     if not isinstance(item, ModelKVOverride):
         raise arguments.wrong_type(name, item, "a ModelKVOverride")
-    used = _TAGGED_FIELDS[item.tag]
+    used = _TAGGED_FIELDS[int(item.tag)]
     # A forgotten tag would otherwise set the key to 0.
     if not getattr(item, used) and (others := [f for f in _TAGGED_FIELDS.values() if getattr(item, f)]):
         raise ArgumentError(
-            f"{name} sets {others[0]} for '{item.key}', but its tag is {OverrideType(item.tag).name}."
+            f"{name} sets {others[0]} for '{item.key}', but its tag is {OverrideType(int(item.tag)).name}."
         )
     return item.key, getattr(item, used)
 

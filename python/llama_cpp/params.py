@@ -19,7 +19,7 @@ def _shares(name: str, value: Any) -> list[float]:
 
 
 def _cache_type(name: str, value: Any) -> GGMLType:
-    kind = member(name, value, GGMLType)
+    kind = member(name, value, GGMLType, _CACHE_TYPES)
     if kind not in _CACHE_TYPES:
         known = ", ".join(each.name for each in _CACHE_TYPES)
         raise UnsupportedError(f"{name}={kind.name} is not supported. The cache holds one of {known}.")
@@ -42,7 +42,7 @@ class ModelParams(Checked):
     """How a model is loaded."""
 
     n_gpu_layers: int | None = setting(None, optional(partial(integer, least=-1)))
-    split_mode: int = setting(constants.LLAMA_SPLIT_MODE_LAYER, partial(member, kind=SplitMode))
+    split_mode: int | str = setting(constants.LLAMA_SPLIT_MODE_LAYER, partial(member, kind=SplitMode))
     main_gpu: int = setting(0, integer)
     tensor_split: Sequence[float] | None = setting(None, optional(_shares))
     vocab_only: bool = setting(False, flag)
@@ -62,7 +62,7 @@ class ContextParams(Checked):
     n_seq_max: int = setting(1, partial(integer, least=1, most=MAX_SEQ_ID + 1))
     n_threads: int | None = setting(None, _threads)
     n_threads_batch: int | None = setting(None, _threads)
-    rope_scaling_type: int = setting(
+    rope_scaling_type: int | str = setting(
         constants.LLAMA_ROPE_SCALING_TYPE_UNSPECIFIED, partial(member, kind=RopeScalingType)
     )
     rope_freq_base: float = setting(0.0, _not_negative)
@@ -73,10 +73,12 @@ class ContextParams(Checked):
     yarn_beta_fast: float = setting(32.0, number)
     yarn_beta_slow: float = setting(1.0, number)
     yarn_orig_ctx: int = setting(0, integer)
-    pooling_type: int = setting(constants.LLAMA_POOLING_TYPE_UNSPECIFIED, partial(member, kind=PoolingType))
+    pooling_type: int | str = setting(
+        constants.LLAMA_POOLING_TYPE_UNSPECIFIED, partial(member, kind=PoolingType)
+    )
     defrag_thold: float = setting(-1.0, number)
-    type_k: int = setting(constants.GGML_TYPE_F16, _cache_type)
-    type_v: int = setting(constants.GGML_TYPE_F16, _cache_type)
+    type_k: int | str = setting(constants.GGML_TYPE_F16, _cache_type)
+    type_v: int | str = setting(constants.GGML_TYPE_F16, _cache_type)
     logits_all: bool = setting(False, flag)
     embeddings: bool = setting(False, flag)
     offload_kqv: bool = setting(True, flag)

@@ -50,7 +50,7 @@ def _limit(hyperparams: Hyperparams, n_ctx_asked: int, n_ctx: int) -> Limit:
 
 def _pooling(network: Network, params: ContextParams) -> PoolingType:
     if params.pooling_type != LLAMA_POOLING_TYPE_UNSPECIFIED:
-        return PoolingType(params.pooling_type)
+        return PoolingType(int(params.pooling_type))
     keys = architecture_keys(network.file)
     return PoolingType(keys.count("pooling_type", LLAMA_POOLING_TYPE_NONE, least=0, most=max(PoolingType)))
 
@@ -64,8 +64,8 @@ def _compile(network: Network, params: ContextParams, output: Tensor) -> _native
         n_ubatch=min(params.n_ubatch, params.n_batch),
         n_threads=n_threads,
         n_threads_batch=n_threads_batch,
-        type_k=params.type_k,
-        type_v=params.type_v,
+        type_k=int(params.type_k),
+        type_v=int(params.type_v),
     )
 
 

@@ -4,7 +4,6 @@ import argparse
 import json
 from pathlib import Path
 
-from ..constants import PoolingType
 from ..errors import ArgumentError
 from . import engine, options
 
@@ -28,8 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     texts = _read_texts(args)
-    pooling = PoolingType[f"LLAMA_POOLING_TYPE_{(args.pooling or 'unspecified').upper()}"]
-    with engine.open_model(args, pooling_type=pooling) as model:
+    with engine.open_model(args, pooling_type=args.pooling or "unspecified") as model:
         vectors = model.embed(texts, normalize=not args.no_normalize, truncate=args.truncate)
     print("[")
     for n_left, vector in zip(reversed(range(len(vectors))), vectors, strict=True):

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import arguments
-from ..constants import GGMLType, RopeScalingType
 from ..errors import ArgumentError
 from ..model import Model
 from ..overrides import Scalar
@@ -124,15 +123,15 @@ def _rope_fields(args: argparse.Namespace) -> dict[str, Any]:
             "--rope-scale", args.rope_scale, arguments.FLOAT_TINY
         )
     if args.rope_scaling:
-        fields["rope_scaling_type"] = RopeScalingType[f"LLAMA_ROPE_SCALING_TYPE_{args.rope_scaling.upper()}"]
+        fields["rope_scaling_type"] = args.rope_scaling
     return fields
 
 
 def open_model(args: argparse.Namespace, **fields: Any) -> Model:
     model = Model(
         args.source,
-        type_k=GGMLType[f"GGML_TYPE_{args.cache_type_k.upper()}"],
-        type_v=GGMLType[f"GGML_TYPE_{args.cache_type_v.upper()}"],
+        type_k=args.cache_type_k,
+        type_v=args.cache_type_v,
         kv_overrides=dict(args.override_kv),
         **machine_fields(args),
         **_rope_fields(args),

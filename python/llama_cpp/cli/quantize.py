@@ -5,7 +5,7 @@ from pathlib import Path
 
 from .. import sources
 from ..quantizing import ModelQuantizeParams
-from ..quantizing.file_types import FILE_TYPES, TYPE_NAMES, check_type
+from ..quantizing.file_types import TYPE_NAMES, check_type
 from ..quantizing.progress import progress_bar
 from ..safe_files import check_output
 from . import options
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
         imatrix=args.imatrix,
     )
     if not params.only_copy:
-        params.ftype = FILE_TYPES[check_type(args.type)]
+        params.ftype = check_type(args.type)
     check_output(args.output)  # before a download
     source = sources.resolve(args.source, default_type=_SOURCE_TYPE, **options.source_options(args))
     title = (

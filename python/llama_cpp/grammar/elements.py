@@ -21,7 +21,7 @@ _RANGE_UPPER = constants.LLAMA_GRETYPE_CHAR_RNG_UPPER
 class GrammarElement:
     """One step of a rule. `value` is a code point, or the index of a rule."""
 
-    type: GrammarElementType | int = _END
+    type: GrammarElementType | int | str = _END
     value: int = 0
 
     if not TYPE_CHECKING:
@@ -74,7 +74,7 @@ def _body(name: str, elements: list[GrammarElement], n_rules: int) -> Node:
             case constants.LLAMA_GRETYPE_RULE_REF:
                 raise GrammarError(f"{name}[{at}] uses rule {element.value}, but the last is {n_rules - 1}.")
             case _:
-                kind = GrammarElementType(element.type).name
+                kind = GrammarElementType(int(element.type)).name
                 raise GrammarError(f"{name}[{at}] is an {kind}, but no character comes just before it.")
         at += 1
     if any(element.type != _END for element in elements[at:]):

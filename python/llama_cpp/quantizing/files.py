@@ -34,7 +34,7 @@ def quantize_file(
 
     keys = {key: value for key, value in stored_keys(file).items() if key not in _SPLIT_KEYS}
     if not params.only_copy:
-        keys |= type_keys(params.ftype)
+        keys |= type_keys(int(params.ftype))
     if importance:
         keys = {
             key: value for key, value in keys.items() if not key.startswith(KEY_PREFIX)

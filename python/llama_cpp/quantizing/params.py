@@ -11,11 +11,12 @@ from ..constants import FileType
 from ..errors import UnsupportedError
 from ..safe_files import path_text
 from ..settings import Checked, optional, setting
-from .file_types import NAMES_BY_NUMBER, TYPE_NAMES
+from .file_types import ALIASES, FILE_TYPES, NAMES_BY_NUMBER, TYPE_NAMES
 
 
 def _file_type(name: str, value: Any) -> FileType:
-    kind = member(name, value, FileType)
+    value = ALIASES.get(value.upper(), value) if isinstance(value, str) else value
+    kind = member(name, value, FileType, FILE_TYPES.values())
     if kind not in NAMES_BY_NUMBER:
         raise UnsupportedError(
             f"{name}={kind.name} is not supported. The types are: {', '.join(TYPE_NAMES)}."
@@ -35,7 +36,7 @@ class ModelQuantizeParams(Checked):
     n_thread: int = setting(
         0, partial(integer, least=-INT32_MAX, most=_native.MAX_THREADS)
     )  # below 1: all cores
-    ftype: int = setting(constants.LLAMA_FTYPE_MOSTLY_Q5_1, _file_type)
+    ftype: int | str = setting(constants.LLAMA_FTYPE_MOSTLY_Q5_1, _file_type)
     allow_requantize: bool = setting(False, flag)
     quantize_output_tensor: bool = setting(True, flag)
     only_copy: bool = setting(False, flag)

@@ -49,7 +49,11 @@ def _is_quantized(kind: int) -> bool:
 def _changed_types(file: GGUFFile, params: ModelQuantizeParams, has_importance: bool) -> dict[str, int]:
     shapes = {name: info.shape for name, info in file.tensors.items()}
     types = choose_types(
-        NAMES_BY_NUMBER[params.ftype], shapes, file.metadata, pure=params.pure, has_importance=has_importance
+        NAMES_BY_NUMBER[int(params.ftype)],
+        shapes,
+        file.metadata,
+        pure=params.pure,
+        has_importance=has_importance,
     )
     if not params.quantize_output_tensor:
         types.pop(OUTPUT, None)

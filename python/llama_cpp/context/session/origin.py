@@ -17,7 +17,7 @@ def origin_of(plan: Plan, adapters: tuple[Adapter, ...]) -> dict[str, Any]:
         "model": f"{file.path.name} ({describe(file)})",  # only for messages
         "weights": plan.network.fingerprint,
         "adapters": sorted(adapter.digest for adapter in adapters),
-        "cache_types": [_native.type_name(plan.params.type_k), _native.type_name(plan.params.type_v)],
+        "cache_types": [_native.type_name(int(kind)) for kind in (plan.params.type_k, plan.params.type_v)],
         "rope": [
             rope.n_dims,
             rope.base,
