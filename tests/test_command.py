@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import llama_cpp
-from api_support import DEADLINE, edited_gguf, script
+from api_support import DEADLINE, edited_gguf, run_python, script
 from command_support import command_runner
 from llama_cpp import Model, _native
 from lora_files import random_factors, write_lora
@@ -419,3 +419,20 @@ def test_ctrl_c_is_quiet(tiny_gguf):
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert (process.wait(DEADLINE), process.stderr.read()) == (130, b"")
+
+
+def test_ctrl_c_during_the_commands_own_imports_is_quiet():
+    code = """
+        import runpy, sys
+        import llama_cpp
+
+        class Interrupter:
+            def find_spec(self, name, *_):
+                if name == "argparse" or name.startswith("llama_cpp.cli."):
+                    raise KeyboardInterrupt
+
+        sys.meta_path.insert(0, Interrupter())
+        runpy.run_module("llama_cpp")
+    """
+    process = run_python(code, "doctor")
+    assert (process.returncode, process.stderr) == (130, "")
