@@ -381,7 +381,24 @@ def test_control_vectors_match_hooks_in_transformers(tmp_path):
         (rows, 1, 3, [1, 2, 3]),
         (rows.ravel().tolist(), 2, 2, [2]),
         (rows[:2], 0, 3, [1, 2]),
+        (rows, -1, -1, [1, 2, 3]),
+        (rows, 2, -1, [2, 3]),
+        (rows, -1, 1, [1]),
+        (rows, 3, 99, [3]),
         (None, 1, 3, []),
     ]:
         context.apply_control_vector(data, 64, first, last)
         assert_close(context_logits(context), steered(layers))
+
+
+def test_a_control_vector_that_reaches_no_layer_is_refused(tmp_path):
+    model = Model(write_llama(tmp_path / "m.gguf", n_layer=4))
+    for n_rows, first, last, message in [
+        (1, 2, 3, r"1 row\(s\).* layers 2 to 3.*np.tile\(direction, \(3, 1\)\)"),
+        (0, -1, -1, "0 row"),
+        (3, 3, 1, "il_start=3 to il_end=1 .* 1 to 3"),
+        (4, 4, 9, "1 to 3"),
+        (3, 0, 0, "1 to 3"),
+    ]:
+        with pytest.raises(ArgumentError, match=message):
+            Context(model).apply_control_vector(np.ones(n_rows * model.n_embd), model.n_embd, first, last)

@@ -225,7 +225,10 @@ class Context(Cache, Samplers):
             self._variant = self._variant._replace(adapters=(*self._variant.adapters, adapter))
 
     def apply_control_vector(self, data: ArrayLike | None, n_embd: int, il_start: int, il_end: int) -> None:
-        """Add row `il - 1` of `data` to each layer's output, from `il_start` to `il_end`. `None` clears."""
+        """Add row `il - 1` of `data` to each layer's output, from `il_start` to `il_end`.
+
+        A negative bound is open, and `None` clears.
+        """
         network = self._open_plan().network
         vectors = {} if data is None else _by_layer(network.hyperparams, data, n_embd, il_start, il_end)
         weights = network.load_control_vectors(vectors)
@@ -287,4 +290,16 @@ def _by_layer(
             f"data has vectors for {len(rows)} layers, but the model has {hyperparams.n_layer}."
         )
     first, last = integer("il_start", il_start, -INT32_MAX), integer("il_end", il_end, -INT32_MAX)
-    return {layer: row for layer, row in enumerate(rows, 1) if first <= layer <= last}
+    top = hyperparams.n_layer - 1
+    layers = range(max(first, 1), min(top if last < 0 else last, top) + 1)
+    if not layers:
+        raise ArgumentError(
+            f"il_start={first} to il_end={last} holds none of the layers that take a vector, 1 to {top}. "
+            "Give the lower bound first, or -1 for an open one. To clear the vector, pass None as data."
+        )
+    if len(rows) < layers[0]:
+        raise ArgumentError(
+            f"data has {len(rows)} row(s), so it reaches none of the layers {layers[0]} to {layers[-1]}. "
+            f"Row i is for layer i + 1: to give each the same direction, pass np.tile(direction, ({top}, 1))."
+        )
+    return {layer: row for layer, row in enumerate(rows, 1) if layer in layers}
