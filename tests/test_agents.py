@@ -9,6 +9,7 @@ import re
 import sys
 
 import jsonschema
+import pydantic
 import pytest
 
 from agent_support import KINDS, Forbidden, Voice, call, dictate, functions, tool
@@ -311,8 +312,16 @@ def test_bad_arguments_raise_at_the_call(voice, tiny_gguf, method):
         ({"tools": [CLOCK, {"type": "web_search"}]}, ArgumentError, r"tools\[1\].*web_search"),
         ({"tools": [{"function": {}}]}, ArgumentTypeError, "name"),
         ({"tools": [{"name": " "}]}, ArgumentError, "empty"),
-        ({"tools": [{"name": "f", "parameters": "{}"}]}, ArgumentTypeError, "parameters"),
-        ({"tools": [{"name": "f", "parameters": {"type": "array"}}]}, ArgumentError, "object"),
+        ({"tools": [{"name": "f", "parameters": "{}"}]}, ArgumentTypeError, "parameters of the tool 'f'"),
+        ({"tools": [{"name": "f", "parameters": {"type": "array"}}]}, ArgumentError, "'f'.*object"),
+        (
+            {"tools": [{"name": "f", "input_schema": {"type": "object"}}]},
+            ArgumentError,
+            "'input_schema'.*'f'",
+        ),
+        ({"tools": [{"function": {"name": "f", "paramters": '{"a": 1}'}}]}, ArgumentError, "'paramters'"),
+        ({"tools": [{"function": {"name": "f"}, "parameters": {"a": 1}}]}, ArgumentError, "beside its name"),
+        ({"tools": [{"name": "f", "parameters": pydantic.BaseModel}]}, GrammarError, "'f'.*no JSON schema"),
         ({"tools": [CLOCK, CLOCK]}, ArgumentError, "Two tools"),
         ({"tool_choice": "required"}, ArgumentError, "no tools"),
         ({"tools": TOOLS, "tool_choice": "clock"}, ArgumentError, "tool_choice must be"),
@@ -744,7 +753,7 @@ def test_an_answer_may_begin_like_a_thought_or_with_a_line_end(voices, monkeypat
 @pytest.mark.parametrize("name", ["hermes", "xml", "gemma"])
 def test_a_tools_schema_that_cannot_be_enforced_raises_at_the_call(voice, name, source):
     tools = [tool("f", {"a": {"not": {"type": "null"}}})]
-    with pytest.raises(GrammarError, match="'not'"):
+    with pytest.raises(GrammarError, match=r"tool 'f'.*'not'"):
         voice.model(source).stream_chat("Go", tools=tools, tool_choice="required")
     assert voice.model(source).chat("Go", tools=tools, max_tokens=2).finish_reason == "length"
     if name != "hermes":
@@ -755,6 +764,43 @@ def test_a_tools_schema_that_cannot_be_enforced_raises_at_the_call(voice, name, 
         with pytest.raises(GrammarError, match="nothing fits"):
             impossible = tool("f", {"a": {"type": "string", "enum": [1]}}, ["a"])
             voice.model(source).stream_chat("Go", tools=[impossible], tool_choice="required")
+
+
+@pytest.mark.parametrize("name", OWN)
+def test_the_tool_that_llguidance_refuses_is_named(voice, source):
+    tools = [CLOCK, tool("find", {"a": {"type": "integer", "minimum": 3, "maximum": 2}}, ["a"])]
+    with pytest.raises(GrammarError, match=r"^In the tool 'find': "):
+        voice.model(source).stream_chat(NAMED, tools=tools, tool_choice="required")
+
+
+class Place(pydantic.BaseModel):
+    city: str
+
+
+class Route(pydantic.BaseModel):
+    city: str
+    then: "Route | None" = None
+
+
+@pytest.mark.parametrize("name", ["hermes", "xml", "gemma"])
+@pytest.mark.parametrize("parameters", [Place, Route, pydantic.TypeAdapter(Place)])
+def test_parameters_may_come_from_pydantic(voice, monkeypatch, name, source, parameters):
+    tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
+
+    def forced(arguments):
+        text = unended(written(voice, name, source, turn(calls=[call("f", arguments)])))
+        return reply_to(monkeypatch, voice, source, text, tools=tools, tool_choice="required")
+
+    assert forced({"city": "Oslo"}).tool_calls[0]["function"]["arguments"] == {"city": "Oslo"}
+    with pytest.raises(Forbidden):
+        forced({})
+    shown = voice.model("{{ tools[0].function.parameters.properties | first }}")
+    assert voice.theirs.decode(shown.tokenize_chat("Go", tools=[tools[0]["function"]])) == "city"
+
+
+def test_a_tool_without_parameters_may_describe_its_result(voice):
+    tools = [{"name": "f", "strict": True, "return": {"type": "string"}}]
+    assert voice.model(TEMPLATES["hermes"]).tokenize_chat("Go", tools=tools)
 
 
 def forced_value(monkeypatch, voice, name, source, schema, value):

@@ -245,6 +245,12 @@ def test_a_pydantic_model_comes_back(tiny_gguf):
     assert {type(pet) for owner in owners for pet in owner.pets} == {Cat, Dog}
 
 
+def test_a_type_adapter_is_a_schema(tiny_gguf):
+    adapter = pydantic.TypeAdapter(tuple[Cat, Colour])
+    cat, _ = adapter.validate_json(Model(tiny_gguf).generate("Who?", json_schema=adapter, seed=0))
+    assert cat.kind == "cat"
+
+
 def test_an_instance_is_not_a_schema():
     with pytest.raises(TypeError, match="pydantic model class"):
         Grammar.from_json_schema(Cat(kind="cat", lives=9))

@@ -19,6 +19,7 @@ from .gguf_file import GGUFFile
 
 if TYPE_CHECKING:
     from .grammar import Grammar
+    from .grammar.base import JsonSchema
 
 
 class SamplingOptions(TypedDict, total=False):
@@ -44,7 +45,7 @@ class SamplingOptions(TypedDict, total=False):
     logit_bias: Mapping[int, float] | None
     logprobs: int | None
     grammar: "Grammar | str | None"
-    json_schema: Mapping[str, Any] | str | type | None
+    json_schema: "JsonSchema | None"
 
 
 class TokenLogprob(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ..completion import ToolCall
-from ..errors import UnsupportedError
-from ..grammar import Grammar
-from ..grammar.matcher import Mask
+from ..errors import GrammarError, UnsupportedError
+from ..grammar import Grammar, library
+from ..grammar.matcher import Mask, Matcher
 from ..scheduling.reading import Reader, Reading
 from ..tokenizer import Vocabulary
 from .constraint import Constraint, Matchers
@@ -17,7 +17,7 @@ from .rules import Rules
 from .scanner import Scanner, Spelling
 from .syntaxes import Situation, Syntax
 from .template import Prompt
-from .tools import Tools
+from .tools import Tools, naming
 from .transcript import Transcript
 
 _log = logging.getLogger(__name__)
@@ -57,14 +57,24 @@ def _matchers(
     vocabulary: Vocabulary,
     trim_space: bool,
 ) -> Matchers:
-    calls = lead = first = later = None
-    if situation.may_call and tools.schemas:
+    def calls_to(names: list[str]) -> Matcher:
         rules = Rules(vocabulary)
-        names = [tools.chosen] if tools.chosen else tools.schemas
         call = rules.choice(syntax.call_rule(rules, name, tools.schemas[name]) for name in names)
         several = syntax.calls_rule(rules, call, is_one=tools.chosen is not None)
         start = f"{syntax.thought_rule(rules, situation)} {several}"
-        calls = rules.grammar(start)._matcher(vocabulary, trim_space=trim_space)
+        return rules.grammar(start)._matcher(vocabulary, trim_space=trim_space)
+
+    calls = lead = first = later = None
+    if situation.may_call and tools.schemas:
+        library.load()  # its lack is no tool's fault
+        names = [tools.chosen] if tools.chosen else list(tools.schemas)
+        try:
+            calls = calls_to(names)
+        except GrammarError:
+            for name in names:  # llguidance does not say which part of a grammar it refused
+                with naming(name):
+                    calls_to([name])
+            raise
     if answer and tools.choice != "required":
         rules = Rules(vocabulary)
         if start := syntax.lead_rule(rules, situation):

@@ -69,8 +69,8 @@ def fits(value: object, case: Schema) -> bool:
 class Parameters:
     """For a grammar, `root` is what `enforceable` gives."""
 
-    def __init__(self, tool: str, root: Schema) -> None:
-        self._tool, self.root = tool, {"type": "object"} | root
+    def __init__(self, root: Schema) -> None:
+        self.root = {"type": "object"} | root
 
     def cases(self, schema: Any) -> list[Schema]:
         """Schemas that each have one `type` or a `const`, and together allow what `schema` does."""
@@ -117,8 +117,7 @@ class Parameters:
 
     def refuse(self, what: str) -> NoReturn:
         raise GrammarError(
-            f"The schema of the tool {self._tool!r} has {what}, "
-            "which cannot be enforced in this chat template's syntax for calls."
+            f"The schema has {what}, which cannot be enforced in this chat template's syntax for calls."
         )
 
     def _opened(self, schema: Schema, joiner: str) -> list[Any]:

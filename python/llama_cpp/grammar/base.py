@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 
 from .. import arguments, forking
 from ..tokenizer import Vocabulary
@@ -12,6 +12,13 @@ from .matcher import Mask, Matcher
 
 if TYPE_CHECKING:
     from .lark import Lark
+
+
+class _TypeAdapter(Protocol):
+    def json_schema(self) -> dict[str, Any]: ...
+
+
+JsonSchema: TypeAlias = Mapping[str, Any] | str | bool | type | _TypeAdapter
 
 
 class Grammar:
@@ -42,8 +49,8 @@ class Grammar:
         return cls._of(lark.Lark(f"start: /{regex.whole(arguments.text('pattern', pattern))}/"), "regex")
 
     @classmethod
-    def from_json_schema(cls, schema: Mapping[str, Any] | str | bool | type) -> Self:
-        """JSON that is valid under `schema`: a dict, its JSON text, or a pydantic model class."""
+    def from_json_schema(cls, schema: JsonSchema) -> Self:
+        """JSON that is valid under `schema`: a dict, its JSON text, a pydantic class or a `TypeAdapter`."""
         import json
 
         from .lark import Lark

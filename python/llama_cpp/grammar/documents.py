@@ -10,16 +10,27 @@ from ..errors import GrammarError, LlamaError
 from . import limits
 
 
+def from_pydantic(value: Any) -> Any:
+    """The schema of a pydantic model class or `TypeAdapter`. Any other value comes back as it is."""
+    is_class = isinstance(value, type)
+    write = getattr(value, "model_json_schema" if is_class else "json_schema", None)
+    if not callable(write):
+        return value
+    try:
+        return write()
+    except Exception as error:
+        owner = f"The class {value.__name__}" if is_class else f"The {type(value).__name__}"
+        raise GrammarError(f"{owner} has no JSON schema: {error}") from error
+
+
 def _text(schema: Any) -> str:
     if isinstance(schema, str):
         return schema.removeprefix("\ufeff")
-    if isinstance(schema, type) and hasattr(schema, "model_json_schema"):
-        try:
-            schema = schema.model_json_schema()
-        except Exception as error:
-            raise GrammarError(f"The class {schema.__name__} has no JSON schema: {error}") from error
+    schema = from_pydantic(schema)
     if not isinstance(schema, Mapping | bool):
-        raise arguments.wrong_type("The schema", schema, "a dict, JSON text or a pydantic model class")
+        raise arguments.wrong_type(
+            "The schema", schema, "a dict, JSON text, a pydantic model class or a TypeAdapter"
+        )
     chunks, length = [], 0
     for chunk in json.JSONEncoder(ensure_ascii=False, default=_as_dict).iterencode(schema):
         chunks.append(chunk)

@@ -47,7 +47,7 @@ _NEAREST_TO_ZERO = 1e-30
 
 
 def checked(schema: Any) -> _Schema:
-    """A schema for Lark's `%json`, from a dict, JSON text or a pydantic model class."""
+    """A schema for Lark's `%json`, from a dict, JSON text, a pydantic model class or a `TypeAdapter`."""
     return _Rewriter(Document(schema)).run()
 
 

@@ -36,7 +36,7 @@ class Gemma(Syntax):
         return [Call(head[1].strip(), DECODER.decode("".join(parts)))], ""
 
     def call_rule(self, rules: Rules, name: str, schema: Schema) -> str:
-        parameters = Parameters(name, enforceable(schema))
+        parameters = Parameters(enforceable(schema))
         arguments = _Values(rules, parameters).write()
         return " ".join(
             [rules.marker("<|tool_call>"), literal(f"call:{name}"), arguments, rules.marker("<tool_call|>")]

@@ -37,7 +37,7 @@ class QwenXml(Syntax):
         if not (function := _FUNCTION.match(text)):
             raise ValueError("no function")
         name, end = function[1], function.end()
-        parameters = Parameters(name, schemas.get(name, {}))
+        parameters = Parameters(schemas.get(name, {}))
         arguments = {}
         while parameter := _PARAMETER.match(text, end):
             key, end = parameter[1], parameter.end()
@@ -47,7 +47,7 @@ class QwenXml(Syntax):
         return [Call(name, arguments)], ""
 
     def call_rule(self, rules: Rules, name: str, schema: Schema) -> str:
-        parameters = Parameters(name, enforceable(schema))
+        parameters = Parameters(enforceable(schema))
         objects = []
         for case in parameters.some_cases(parameters.root):
             members = []
