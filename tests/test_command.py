@@ -207,6 +207,19 @@ def test_a_text_that_the_context_cuts_short_says_so(run, tiny_gguf, model, monke
     assert "context of 5 tokens is full" in errors
 
 
+@pytest.mark.parametrize("command", ["generate", "chat"])
+@pytest.mark.parametrize(
+    ("flag", "text", "form"),
+    [("--grammar", 'root ::= "z"{200}', "grammar"), ("-j", json.dumps({"const": "z" * 200}), "schema")],
+    ids=["grammar", "schema"],
+)
+def test_constrained_output_that_is_cut_says_so(run, tiny_gguf, command, flag, text, form):
+    for limit, size in (("-n", 3), ("-c", 100)):
+        status, _, errors = run(command, tiny_gguf, "Hi", flag, text, limit, size)
+        assert (status, errors.count("\n")) == (0, 1)
+        assert errors.endswith(f"may not fit the {form}. Raise {limit}.\n")
+
+
 def test_a_file_or_pipe_with_bom_and_crlf_reads_like_a_clean_one(run, tiny_gguf, model, tmp_path):
     saved = "\ufeffGrüße\r\nzwei".encode()
     (tmp_path / "text").write_bytes(saved)

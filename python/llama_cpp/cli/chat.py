@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
             _converse(model, system, keywords)
         else:
             messages = [*system, {"role": "user", "content": prompt}]
-            print_stream(model.stream_chat(messages, **keywords), keywords["max_tokens"])
+            print_stream(model.stream_chat(messages, **keywords), keywords)
 
 
 def _converse(model: Model, system: list[_Message], keywords: dict[str, Any]) -> None:
@@ -82,7 +82,7 @@ def _converse(model: Model, system: list[_Message], keywords: dict[str, Any]) ->
         question = {"role": "user", "content": turn}
         try:
             history, stream = _start_reply(model, system, history, question, keywords)
-            print_stream(stream, keywords["max_tokens"])
+            print_stream(stream, keywords)
         except (KeyboardInterrupt, ContextFullError) as error:
             if not at_terminal:
                 raise

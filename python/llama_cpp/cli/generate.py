@@ -17,4 +17,4 @@ def run(args: argparse.Namespace) -> None:
     prompt = options.require_text(args)
     keywords = sampling.keywords(args)
     with engine.open_model(args) as model:
-        print_stream(model.stream(prompt, **keywords), keywords["max_tokens"])
+        print_stream(model.stream(prompt, **keywords), keywords)

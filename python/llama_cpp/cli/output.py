@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterable
-from typing import TextIO
+from collections.abc import Iterable, Mapping
+from typing import Any, TextIO
 
+from ..completion import Completion
 from ..stream import Stream
 
 PROGRAM = "llama-cpp"
@@ -43,8 +44,8 @@ class _Line:
             self.write("\n")
 
 
-def print_stream(stream: Stream, max_tokens: int | None) -> None:
-    """Show each piece as it comes, end the line, and tell if the context cut the text short."""
+def print_stream(stream: Stream, keywords: Mapping[str, Any]) -> None:
+    """Show each piece as it comes, end the line, and tell if the text was cut short. `keywords` made it."""
     can_dim = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     answer, thoughts = _Line(sys.stdout), _Line(sys.stderr, _DIM if can_dim else "{}")
     with stream:
@@ -60,11 +61,19 @@ def print_stream(stream: Stream, max_tokens: int | None) -> None:
             if stream.result is not None and not answer.last:
                 answer.write("\n")
             answer.end()
-    result = stream.result
-    if result is not None and result.finish_reason == "length" and len(result.tokens) != max_tokens:
-        note(f"The text ends here because the context of {result.usage['total_tokens']} tokens is full.")
-    elif result is not None and result.finish_reason == "length" and result.reasoning and not result:
+    if stream.result is not None and stream.result.finish_reason == "length":
+        _note_cut(stream.result, keywords)
+
+
+def _note_cut(result: Completion, keywords: Mapping[str, Any]) -> None:
+    form = "grammar" if keywords["grammar"] else "schema" if keywords["json_schema"] else None
+    if len(result.tokens) != keywords["max_tokens"]:
+        full = f"The text ends here because the context of {result.usage['total_tokens']} tokens is full"
+        note(f"{full}, so it may not fit the {form}. Raise -c." if form else f"{full}.")
+    elif result.reasoning and not result:
         note("The model was still thinking when its tokens ran out. Raise -n, or pass --reasoning off.")
+    elif form:
+        note(f"The text was cut at {len(result.tokens)} tokens, so it may not fit the {form}. Raise -n.")
 
 
 def size_text(n_bytes: int) -> str:
