@@ -353,6 +353,7 @@ def test_no_order_of_steps_spoils_an_array(context, items, claims_sorted, names)
         (lambda c: TokenDataArray([TokenData(2**40, 0, 0)]), ArgumentError, "token id"),
         (lambda c: TokenDataArray([TokenData(0, "1", 0)]), ArgumentTypeError, "logits"),
         (lambda c: TokenDataArray(np.zeros(3)), ArgumentTypeError, "from_logits"),
+        (lambda c: TokenDataArray([TokenData(0, np.zeros(9), 0)]), ArgumentError, r"\(9,\).*logits_ith"),
         (lambda c: TokenDataArray(None), ArgumentTypeError, "sequence"),
         (lambda c: array_of(np.zeros((2, 3))), ArgumentError, "logits_ith"),
         (lambda c: array_of([[1], [2, 3]]), ArgumentTypeError, "row of numbers"),
@@ -371,6 +372,13 @@ def test_no_order_of_steps_spoils_an_array(context, items, claims_sorted, names)
 def test_bad_input_is_named(context, call, error, message):
     with pytest.raises(error, match=message):
         call(context)
+
+
+def test_len_counts_what_is_left(context):
+    candidates = array_of([1, 2, 3])
+    assert len(candidates) == 3
+    context.sample_top_k(candidates, 2)
+    assert len(candidates) == 2
 
 
 def test_threads_share_an_array_and_a_context(model):

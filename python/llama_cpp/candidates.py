@@ -47,6 +47,11 @@ class TokenDataArray:
             if not isinstance(item, TokenData):
                 needed = "a TokenData (TokenDataArray.from_logits takes plain logits)"
                 raise arguments.wrong_type("Each item", item, needed)
+        if items and getattr(items[0].logit, "ndim", 0) > 0:
+            raise ArgumentError(
+                f"An item's logit must be one number, not an array of shape {np.shape(items[0].logit)}. "
+                "After a Batch, Context.logits has a row for each output. logits_ith(i) gives one token's."
+            )
         self.__setstate__(
             (
                 arguments.token_array("items", [item.id for item in items]),
@@ -73,6 +78,9 @@ class TokenDataArray:
 
     def __repr__(self) -> str:
         return f"<TokenDataArray size={self.size} sorted={self.sorted}>"
+
+    def __len__(self) -> int:
+        return self.size
 
     @property
     def size(self) -> int:
