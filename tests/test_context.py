@@ -81,6 +81,19 @@ def test_eval_drops_what_follows_n_past(model, expected):
     assert context.kv_cache_token_count == 7
 
 
+def test_n_tokens_reads_only_the_first(model, expected):
+    context, vectors = Context(model), np.random.default_rng(0).standard_normal((3, model.n_embd))
+    context.eval(tokens=TOKENS, n_past=0, n_tokens=4)
+    assert_array_equal(context.logits, expected[3])
+    context.eval_embd(vectors[:2], 4)
+    logits = context.logits
+    context.eval_embd(embd=vectors.ravel(), n_past=4, n_tokens=2)
+    assert_array_equal(context.logits, logits)
+    for read, inputs in ((context.eval, TOKENS[:3]), (context.eval_embd, vectors)):
+        with pytest.raises(ArgumentError, match="n_tokens must be from 0 to 3"):
+            read(inputs, 0, 4)
+
+
 def test_a_batch_of_several_sequences(model, expected):
     context, batch = Context(model), Batch(8, 0, 2)
     for position in range(3):

@@ -100,13 +100,15 @@ class Context(Cache, Samplers):
 
     # Decoding
 
-    def eval(self, tokens: Sequence[int], n_past: int) -> None:
-        """Drop what sequence 0 holds from position `n_past` on, and read `tokens` there."""
-        self.decode(Batch.get_one(tokens, pos_zero=integer("n_past", n_past)))
+    def eval(self, tokens: Sequence[int], n_past: int, n_tokens: int | None = None) -> None:
+        """Drop what sequence 0 holds from `n_past` on, and read `tokens` there, or their first `n_tokens`."""
+        self.decode(Batch.get_one(tokens, n_tokens, pos_zero=integer("n_past", n_past)))
 
-    def eval_embd(self, embd: ArrayLike, n_past: int) -> None:
+    def eval_embd(self, embd: ArrayLike, n_past: int, n_tokens: int | None = None) -> None:
         """`eval` for vectors in place of the tokens' embeddings: `(n, n_embd)`, or the same numbers flat."""
         vectors = arguments.float_rows("embd", embd, self._open_plan().network.hyperparams.n_embd)
+        if n_tokens is not None:
+            vectors = vectors[: integer("n_tokens", n_tokens, 0, len(vectors))]
         self.decode(Batch._of_vectors(vectors, integer("n_past", n_past)))
 
     def decode(self, batch: Batch) -> None:
