@@ -353,6 +353,13 @@ def test_convert(run, tmp_path):
     assert Model(output).desc.endswith(" Q4_0")
 
 
+@pytest.mark.parametrize(("command", "rest"), [("quantize", ["Q8_0"]), ("convert", [])])
+def test_an_output_that_ends_in_a_separator_is_refused(run, tiny_gguf, tmp_path, command, rest):
+    status, _, errors = run(command, tiny_gguf, f"{tmp_path}/new/", *rest)
+    assert (status, list(tmp_path.iterdir())) == (1, [])
+    assert "new/': it names a folder" in errors
+
+
 def test_doctor(run, tmp_path, monkeypatch):
     monkeypatch.setenv("LLAMA_CPP_CPU", "scalar")
     status, output, errors = run("doctor")

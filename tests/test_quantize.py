@@ -184,6 +184,8 @@ def test_bad_paths_are_refused(source, tmp_path, out):
         ((source, tmp_path / "link"), FileAccessError, "one of the input files"),
         ((source, tmp_path), FileAccessError, "not a regular file"),
         ((source, tmp_path / "no" / "out"), FileAccessError, "does not exist"),
+        ((source, f"{tmp_path}/new/"), FileAccessError, "names a folder"),
+        ((source, f"{tmp_path}/new/."), FileAccessError, "names a folder"),
         ((tmp_path / "absent", out), ModelNotFoundError, "absent"),
         ((tmp_path, out), ModelFileError, "llama-cpp convert"),
         ((source, None), ArgumentTypeError, "output_path"),

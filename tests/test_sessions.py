@@ -206,6 +206,12 @@ def test_nonsense_under_a_right_checksum_loads_or_is_refused(path, saved):
     assert n_refused > len(cases) / 2
 
 
+def test_a_path_that_ends_in_a_separator_is_refused(path, tmp_path):
+    with pytest.raises(FileAccessError, match="names a folder"):
+        Context(Model(path)).save_session_file(f"{tmp_path}/new/", [])
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_failed_save_keeps_the_old_file(path, saved, monkeypatch):
     before, context = saved.read_bytes(), Context(Model(path))
 

@@ -24,6 +24,14 @@ def path_text(value: object, what: str) -> str:
     return expanded(text)
 
 
+def output_file(value: object, what: str) -> Path:
+    """A file to write. `Path` drops a last separator, and would turn a folder's name into a file's."""
+    text = path_text(value, what)
+    if os.path.basename(text) in ("", os.curdir):  # noqa: PTH119
+        raise FileAccessError(f"Cannot write '{text}': it names a folder. Add the name of the file.")
+    return Path(text)
+
+
 @contextmanager
 def explained(action: str, path: Path) -> Iterator[None]:
     """Raise the system's errors as ours. `action` is a verb, such as "read"."""

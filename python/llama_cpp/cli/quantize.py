@@ -1,13 +1,12 @@
 """Write a GGUF in another type, such as Q4_K_M."""
 
 import argparse
-from pathlib import Path
 
 from .. import sources
 from ..quantizing import ModelQuantizeParams
 from ..quantizing.file_types import TYPE_NAMES, check_type
 from ..quantizing.progress import progress_bar
-from ..safe_files import check_output
+from ..safe_files import check_output, output_file
 from . import options
 
 _COPY = "COPY"
@@ -18,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source(
         parser, f"a GGUF file, a folder, or a hub id owner/name[:TYPE] (default {_SOURCE_TYPE})"
     )
-    parser.add_argument("output", metavar="OUTPUT", type=Path, help="the file to write")
+    parser.add_argument("output", metavar="OUTPUT", help="the file to write")
     parser.add_argument(
         "type", metavar="TYPE", help=f"one of {', '.join(TYPE_NAMES)}; {_COPY} changes no tensor"
     )
@@ -47,7 +46,8 @@ def run(args: argparse.Namespace) -> None:
     )
     if not params.only_copy:
         params.ftype = check_type(args.type)
-    check_output(args.output)  # before a download
+    output = output_file(args.output, "OUTPUT")
+    check_output(output)  # before a download
     source = sources.resolve(args.source, default_type=_SOURCE_TYPE, **options.source_options(args))
     title = (
         f"Copying {source.name}"
@@ -55,5 +55,5 @@ def run(args: argparse.Namespace) -> None:
         else f"Quantizing {source.name} to {check_type(args.type)}"
     )
     with progress_bar(title, shown=not args.quiet) as report:
-        written = quantize_file(source, args.output, params, report)
+        written = quantize_file(source, output, params, report)
     print(*written, sep="\n")

@@ -20,7 +20,7 @@ from ..model import Model
 from ..params import ContextParams
 from ..plan import Plan
 from ..pooling import check_poolable
-from ..safe_files import check_output, path_text
+from ..safe_files import check_output, output_file, path_text
 from ..timings import Stopwatch, Timings, now_ms, report
 from ..variant import Adapter, Variant
 from .base import Draws
@@ -243,7 +243,7 @@ class Context(Cache, Samplers):
         """Write the cache, the last outputs and the random state, with tokens for the caller's own use."""
         from . import session
 
-        path = check_output(Path(path_text(session_path, "session_path")))
+        path = check_output(output_file(session_path, "session_path"))
         with self._lock:
             plan = self._open_plan()
             tokens = arguments.token_array("session_tokens", session_tokens, plan.network.hyperparams.n_vocab)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import arguments
-from ..safe_files import path_text
+from ..safe_files import output_file, path_text
 from .params import ModelQuantizeParams
 
 __all__ = ["ModelQuantizeParams", "model_quantize"]
@@ -31,5 +31,5 @@ def model_quantize(
     if progress is not None and not callable(progress):
         raise arguments.wrong_type("progress", progress, "a function of the bytes done and the bytes in all")
     source = local_gguf(Path(path_text(input_path, "input_path")))
-    output = Path(path_text(output_path, "output_path"))
+    output = output_file(output_path, "output_path")
     quantize_file(source, output, replace(params) if params else ModelQuantizeParams(), progress)
