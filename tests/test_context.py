@@ -176,6 +176,11 @@ def test_a_sequence_stays_within_a_sliding_window(tiny_gguf, tmp_path):
             run(TOKENS[:17])
 
 
+def test_a_context_inherits_no_settings_from_its_model(tiny_gguf):
+    context = Context(Model(tiny_gguf, n_ctx=16, n_batch=4))
+    assert (context.n_ctx, context.n_batch) == (512, 2048)
+
+
 def test_later_changes_to_the_params_do_not_reach_the_context(model):
     params = ContextParams()
     context = Context(model, params)
