@@ -1,5 +1,7 @@
 """The sampling keywords: the chain that they build, their defaults and their checks."""
 
+import inspect
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -18,7 +20,7 @@ from llama_cpp import (
     ModelFileError,
     TokenDataArray,
 )
-from llama_cpp.sampling import Sampling, log_softmax_at, token_logprobs
+from llama_cpp.sampling import Sampling, SamplingOptions, log_softmax_at, token_logprobs
 
 seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 
@@ -220,6 +222,7 @@ def test_the_files_mirostat_yields_to_the_callers_cuts(tiny_gguf, tmp_path):
         ({"mirostat_eta": np.nan}, ArgumentError, "mirostat_eta"),
         ({"logit_bias": [(1, 2)]}, ArgumentTypeError, "dict"),
         ({"logit_bias": {"the": 2}}, ArgumentTypeError, "token id"),
+        ({"logit_bias": {"272": 2}}, ArgumentError, "0 to 271"),
         ({"logit_bias": {272: 2}}, ArgumentError, "0 to 271"),
         ({"logit_bias": {4: np.inf}}, ArgumentError, r"logit_bias\[4\]"),
         ({"logit_bias": {4: np.nan}}, ArgumentError, r"logit_bias\[4\]"),
@@ -234,3 +237,22 @@ def test_the_files_mirostat_yields_to_the_callers_cuts(tiny_gguf, tmp_path):
 def test_bad_keywords_raise_at_the_call(model, options, error, message):
     with pytest.raises(error, match=message):
         model.stream("a", **options)
+
+
+def test_logit_bias_takes_the_keys_of_json(model):
+    assert model.generate("a", max_tokens=3, logit_bias={"70": 100}).tokens == [70, 70, 70]
+
+
+def test_a_negative_max_tokens_points_to_none(model):
+    with pytest.raises(ArgumentError, match="no limit, pass None"):
+        model.generate("a", max_tokens=-1)
+
+
+@pytest.mark.parametrize("call", ["generate", "stream", "chat", "stream_chat"])
+def test_an_unknown_keyword_lists_all_that_the_call_takes(model, call):
+    with pytest.raises(ArgumentTypeError, match=f"^{call} does not take 'enable_thinking'") as caught:
+        getattr(model, call)("a", enable_thinking=False)
+    parameters = inspect.signature(getattr(model, call)).parameters.values()
+    own = {each.name for each in parameters if each.kind == each.KEYWORD_ONLY}
+    listed = str(caught.value).partition("It takes: ")[2].rstrip(".").split(", ")
+    assert set(listed) == own | SamplingOptions.__annotations__.keys()

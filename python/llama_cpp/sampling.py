@@ -3,7 +3,9 @@
 import math
 import numbers
 import os
-from collections.abc import Callable, Mapping, Sequence
+import re
+import reprlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict
@@ -42,10 +44,18 @@ class SamplingOptions(TypedDict, total=False):
     mirostat_mode: int | None
     mirostat_tau: float | None
     mirostat_eta: float | None
-    logit_bias: Mapping[int, float] | None
+    logit_bias: Mapping[int, float] | Mapping[str, float] | None
     logprobs: int | None
     grammar: "Grammar | str | None"
     json_schema: "JsonSchema | None"
+
+
+def check_keywords(call: str, options: Iterable[str], own: Iterable[str] = ()) -> None:
+    """`own` are the call's other keywords, for the error to list."""
+    known = SamplingOptions.__annotations__
+    for name in options:
+        if name not in known:
+            raise ArgumentTypeError(arguments.unknown_name(name, call, [*own, "max_tokens", *known]))
 
 
 class TokenLogprob(NamedTuple):
@@ -80,12 +90,21 @@ def _logit_bias(biases: Any, n_vocab: int) -> tuple[tuple[int, float], ...]:
         raise arguments.wrong_type("logit_bias", biases, "a dict from token ids to numbers")
     checked = {}
     for key, bias in biases.items():
-        token = integer("A token id in logit_bias", key, 0, n_vocab - 1)
+        is_numeral = isinstance(key, str) and re.fullmatch("[0-9]{1,10}", key)  # JSON's keys are strings
+        token = integer("A token id in logit_bias", int(key) if is_numeral else key, 0, n_vocab - 1)
         is_ban = isinstance(bias, numbers.Real) and bias == -math.inf
         checked[token] = -math.inf if is_ban else number(f"logit_bias[{token}], unless it is -inf,", bias)
     if sum(bias == -math.inf for bias in checked.values()) == n_vocab:
         raise ArgumentError("logit_bias bans every token.")
     return tuple(checked.items())
+
+
+def _max_tokens(value: Any) -> int | None:
+    if isinstance(value, numbers.Integral) and value < 0:
+        raise ArgumentError(
+            f"max_tokens must be 0 or more, not {reprlib.repr(value)}. For no limit, pass None."
+        )
+    return None if value is None else integer("max_tokens", value)
 
 
 def _n_logprobs(value: Any, n_vocab: int) -> int:
@@ -181,17 +200,13 @@ class Sampling:
         cls, max_tokens: int | None, options: Mapping[str, Any], file: GGUFFile, seed: int, n_vocab: int
     ) -> Self:
         """Each setting is the caller's, else the model's, else ours."""
-        known = SamplingOptions.__annotations__
-        for name in options:
-            if name not in known:
-                raise ArgumentTypeError(arguments.unknown_name(name, "Generation", ["max_tokens", *known]))
         given = {"seed": seed} | {name: value for name, value in options.items() if value is not None}
         if given.keys() & _REPLACED_BY_MIROSTAT:  # the model's choice of Mirostat must not silence these
             given.setdefault("mirostat_mode", 0)
         if not _setting("mirostat_mode", given, file):  # nor its unused keys be an error
             given = {name: _OPTIONS[name].default for name in ("mirostat_tau", "mirostat_eta")} | given
         return cls(
-            max_tokens=None if max_tokens is None else integer("max_tokens", max_tokens),
+            max_tokens=_max_tokens(max_tokens),
             **{name: _setting(name, given, file) for name in _OPTIONS},
             logit_bias=_logit_bias(given["logit_bias"], n_vocab) if "logit_bias" in given else (),
             logprobs=_n_logprobs(given["logprobs"], n_vocab) if "logprobs" in given else None,

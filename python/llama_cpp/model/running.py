@@ -12,7 +12,7 @@ from ..chat import read_tools
 from ..completion import Completion
 from ..errors import ArgumentError, ArgumentTypeError
 from ..loaded import Loaded
-from ..sampling import Sampling, SamplingOptions
+from ..sampling import Sampling, SamplingOptions, check_keywords
 from ..scheduling import Evaluation, Generation
 from ..stream import Stream
 from .base import ModelBase
@@ -22,6 +22,8 @@ _Chat: TypeAlias = str | Sequence[Mapping[str, Any]]
 _Tools: TypeAlias = Sequence[Mapping[str, Any]] | None
 _ToolChoice: TypeAlias = str | Mapping[str, Any] | None
 _Variables: TypeAlias = Mapping[str, Any] | None
+
+_CHAT_KEYWORDS = ("chat_template_kwargs", "tools", "tool_choice")
 
 
 class Running(ModelBase):
@@ -48,6 +50,7 @@ class Running(ModelBase):
         self, prompt: Any, *, max_tokens: int | None = 256, **options: Unpack[SamplingOptions]
     ) -> Completion | list[Completion]:
         """Continue a text or a list of token ids. A list of prompts runs as one batch and gives a list."""
+        check_keywords("generate", options)
         state = self._loaded()
         sampling = state.sampling(max_tokens, options)
         prompt = list(prompt) if arguments.is_sequence(prompt) else prompt
@@ -88,6 +91,7 @@ class Running(ModelBase):
         **options: Unpack[SamplingOptions],
     ) -> Completion | list[Completion]:
         """Answer a user's text or a list of messages. A list of chats runs as one batch and gives a list."""
+        check_keywords("chat", options, _CHAT_KEYWORDS)
         state = self._loaded()
         sampling = state.sampling(max_tokens, options)
         reply = partial(
@@ -102,6 +106,7 @@ class Running(ModelBase):
         self, prompt: _Prompt, *, max_tokens: int | None = 256, **options: Unpack[SamplingOptions]
     ) -> Stream:
         """`generate` for one prompt, piece by piece."""
+        check_keywords("stream", options)
         state = self._loaded()
         prompt = _only_one(
             prompt, "A stream takes one prompt. Open one for each, or give the list to generate."
@@ -120,6 +125,7 @@ class Running(ModelBase):
         **options: Unpack[SamplingOptions],
     ) -> Stream:
         """`chat` for one chat, piece by piece. With `reasoning`, the thoughts come too, as empty pieces."""
+        check_keywords("stream_chat", options, (*_CHAT_KEYWORDS, "reasoning"))
         state = self._loaded()
         generation = state.reply(
             _only_one(messages, "A stream takes one chat. Open one for each, or give the list to chat."),
