@@ -114,6 +114,14 @@ def test_lora_flags_add_up(run, tiny_gguf, tmp_path):
     assert output == (0, line(adapted.generate("Hi", seed=1, max_tokens=20)), "")
 
 
+def test_an_adapter_given_as_the_model_points_to_its_flag(run, tiny_gguf, tmp_path):
+    adapter = write_lora(tmp_path / "a.gguf", random_factors(tiny_gguf))
+    assert (
+        "is an adapter, not a model. Open its base model, and pass this with --lora."
+        in run("generate", adapter, "Hi")[2]
+    )
+
+
 @pytest.mark.parametrize("command", ["generate", "chat"])
 def test_grammars_and_schemas_constrain(run, tiny_gguf, tmp_path, command):
     for flag, text, expected in [
@@ -131,6 +139,8 @@ def test_grammars_and_schemas_constrain(run, tiny_gguf, tmp_path, command):
         ("--grammar x -j {}", 2, "not allowed with"),
         ("--grammar root::=x", 1, "'x'"),
         ("-j {", 1, "JSON"),
+        ("--grammar g.gbnf", 1, "its text is wanted. Pass the file with --grammar-file."),
+        ("-j s.json", 1, "its text is wanted. Pass the file with --json-schema-file."),
         ("-l 70", 2, "a token id and a signed number"),
         ("-l 9999+1", 1, "A token id in --logit-bias must be"),
         ("--mirostat 3", 1, "--mirostat must be"),

@@ -189,6 +189,13 @@ def test_bad_vectors_are_refused(source, embd, error, message):
         Context(Model(source)).eval_embd(embd, 0)
 
 
+def test_an_unflagged_token_has_no_embedding(tiny_gguf):
+    context = Context(Model(tiny_gguf), ContextParams(embeddings=True))
+    context.eval([5, 6], 0)
+    with pytest.raises(ArgumentError, match=r"place 0 has no embedding.*logits=True"):
+        context.embeddings_ith(0)
+
+
 def test_a_batch_of_another_width_is_refused(source):
     batch = Batch(1, n_embd=32)
     with pytest.raises(ArgumentTypeError, match="n_embd"):

@@ -238,3 +238,10 @@ llama_cpp.Grammar.from_regex("a")
 """
     errors = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     assert re.search(r"GrammarError: .*llama-cpp-native\[grammar\]", errors)
+
+
+@pytest.mark.parametrize("keyword", ["grammar", "json_schema"])
+@pytest.mark.parametrize("path", ["/path/x.gbnf", "s.json", "C:\\my grammars\\list", "~/g"])
+def test_a_path_in_place_of_a_text_is_explained(model, keyword, path):
+    with pytest.raises(GrammarError, match="file's name, but its text is wanted"):
+        model.generate("a", **{keyword: path})

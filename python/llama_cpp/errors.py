@@ -1,5 +1,8 @@
 """Every failure of ours is a `LlamaError` and also the built-in exception that fits."""
 
+# Ways out that several modules give.
+ADAPTER_WAY_OUT = "Open its base model, and pass this to apply_lora_from_file."
+
 
 class LlamaError(Exception):
     """The base of all errors that this package raises."""

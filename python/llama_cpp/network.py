@@ -12,7 +12,7 @@ from . import _native, arguments
 from .architectures import find_architecture
 from .backends import open_backend, repacks
 from .builder import Graph, Tensor, Weights
-from .errors import ModelFileError, UnsupportedError
+from .errors import ADAPTER_WAY_OUT, ModelFileError, UnsupportedError
 from .fingerprint import fingerprint
 from .gguf_file import GGUFFile
 from .hyperparams import Hyperparams
@@ -29,6 +29,8 @@ class Network:
         started = now_ms()
         self.file = file
         self._n_threads = n_threads
+        if str(file.metadata.get("general.type")) == "adapter":
+            raise ModelFileError(f"'{file.path.name}' is an adapter, not a model. {ADAPTER_WAY_OUT}")
         self._architecture = find_architecture(file.metadata.get("general.architecture"))
         self.hyperparams = Hyperparams.from_file(file)
         if not file.tensors:

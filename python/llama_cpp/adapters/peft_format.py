@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..architectures import Edit, find_architecture
+from ..convert import files
 from ..convert.safetensors import StoredTensor, read_header
 from ..errors import ModelFileError, ModelNotFoundError, UnsupportedError
 from ..gguf_file import GGUFFile
@@ -14,7 +15,7 @@ from .fitting import EMBEDDING, OUTPUT, Fitting
 from .lora import Floats, Update
 from .peft_config import PeftConfig
 
-CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+CONFIG, WEIGHTS = files.ADAPTER_CONFIG, files.ADAPTER_WEIGHTS
 
 _FACTOR = re.compile(r"(?P<module>.+)\.lora_(?:([AB])\.weight|embedding_([AB]))")
 _COPY = re.compile(r"(?P<module>.+?)(?:\.base_layer)?\.weight")

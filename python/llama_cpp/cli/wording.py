@@ -17,6 +17,9 @@ _PHRASES = {
     "pass token=..., set": "set",
     "a Jinja template's text as Model(..., chat_template=)": "a Jinja template with --chat-template-file",
     "open it with vocab_only=True": "run 'llama-cpp tokenize'",
+    "Read the grammar file first": "Pass the file with --grammar-file",
+    "Read the schema file first": "Pass the file with --json-schema-file",
+    "pass this to apply_lora_from_file": "pass this with --lora",
     "truncate=True": "--truncate",
     "A token id in logit_bias": "A token id in --logit-bias",
 }

@@ -175,7 +175,7 @@ class Context(Cache, Samplers):
     def logits_ith(self, i: int) -> Floats:
         """The logits of the token at place `i` in the last batch. A negative `i` counts from its end."""
         output = self._last_output()
-        return output.row(self._logits(output), i)
+        return output.row(self._logits(output), i, "logits")
 
     def _embedded(self) -> tuple[Output, Floats]:
         output = self._last_output()
@@ -194,7 +194,7 @@ class Context(Cache, Samplers):
     def embeddings_ith(self, i: int) -> Floats:
         """The embedding of the token at place `i` in the last batch."""
         output, rows = self._embedded()
-        return output.row(rows, i).copy()
+        return output.row(rows, i, "embedding").copy()
 
     def embeddings_seq(self, seq_id: int) -> Floats:
         """The pooled embedding of the sequence's tokens in the last batch."""

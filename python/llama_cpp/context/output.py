@@ -27,10 +27,13 @@ class Output:
     def shaped(self, rows: Floats) -> Floats:
         return rows[0] if self.is_one_row else rows
 
-    def row(self, rows: Floats, i: int) -> Floats:
+    def row(self, rows: Floats, i: int, what: str) -> Floats:
         place = integer("The place in the batch", i, -len(self.wanted), len(self.wanted) - 1)
         if not self.wanted[place]:
-            raise ArgumentError(f"The token at place {i} has no logits, as the batch did not ask for them.")
+            raise ArgumentError(
+                f"The token at place {i} has no {what}, as the batch did not flag it. "
+                "Pass logits=True to Batch.add, or set logits_all."
+            )
         row: Floats = rows[np.count_nonzero(self.wanted[:place])]
         return row
 

@@ -1,10 +1,12 @@
 """The public `Grammar`. Its readers are imported on first use, to keep start-up short."""
 
+import re
 import threading
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 
 from .. import arguments, forking
+from ..errors import GrammarError
 from ..tokenizer import Vocabulary
 from . import elements, library, tokens
 from .elements import GrammarElement
@@ -12,6 +14,8 @@ from .matcher import Mask, Matcher
 
 if TYPE_CHECKING:
     from .lark import Lark
+
+_FILE_NAME = re.compile(r"(?=.*(?:[/\\]|\.[A-Za-z]))[\w~./\\: -]{1,1000}")  # with a folder or an extension
 
 
 class _TypeAdapter(Protocol):
@@ -39,6 +43,7 @@ class Grammar:
         """The texts of the rule `root`, in llama.cpp's GBNF."""
         from . import gbnf, lark
 
+        _refuse_file_name(text, "grammar")
         return cls._of(lark.from_rules(gbnf.parse(arguments.text("text", text)), gbnf.ROOT), "grammar")
 
     @classmethod
@@ -56,6 +61,7 @@ class Grammar:
         from .lark import Lark
         from .schema import checked
 
+        _refuse_file_name(schema, "schema")
         return cls._of(Lark(f"start: %json {json.dumps(checked(schema))}"), "schema")
 
     @classmethod
@@ -107,6 +113,15 @@ class Grammar:
         if self._own is None or self._own[0] is not tokens.of(vocabulary):
             self._own = tokens.of(vocabulary), self._matcher(vocabulary)
         return self._own[1]
+
+
+def _refuse_file_name(text: object, what: str) -> None:
+    """No grammar or schema is made of a path's characters alone."""
+    if isinstance(text, str) and _FILE_NAME.fullmatch(text):
+        raise GrammarError(
+            f"The {what} {text!r} looks like a file's name, but its text is wanted. "
+            f"Read the {what} file first."
+        )
 
 
 def _validated(lark: "Lark", what: str) -> "Lark":

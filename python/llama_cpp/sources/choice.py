@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..convert import DEFAULT_TYPE, files
-from ..errors import DownloadError, ModelNotFoundError, UnsupportedError
+from ..errors import ADAPTER_WAY_OUT, DownloadError, ModelNotFoundError, UnsupportedError
 from ..quantizing.file_types import TYPE_NAMES, check_type, is_type_name
 from ..safe_files import explained
 from .cache import Bookmark, Opened, converted, folder_store, repository_store
@@ -85,6 +85,8 @@ def _choose_gguf(names: Collection[str], wanted: str | None, where: str) -> str 
 def _require_weights(names: Collection[str], where: str, what: str) -> None:
     if files.has_weights(names):
         return
+    if files.ADAPTER_CONFIG in names or files.ADAPTER_WEIGHTS in names:
+        raise ModelNotFoundError(f"'{where}' holds a PEFT adapter, not a model. {ADAPTER_WAY_OUT}")
     if others := sorted(name for name in names if name.endswith(".safetensors")):
         raise ModelNotFoundError(
             f"'{where}' has {listed(others)}, but neither {files.WEIGHTS} nor {files.WEIGHTS_INDEX}."
