@@ -95,6 +95,14 @@ def test_a_file_with_bom_and_crlf_reads_like_a_clean_one(run, measure, tiny_gguf
     assert json.loads(output) == measure(tiny_gguf, "-c", 64)
 
 
+def test_the_file_may_come_as_a_flag(run, measure, tiny_gguf, tmp_path):
+    (tmp_path / "text").write_text(TEXT, encoding="utf-8")
+    output = run("perplexity", tiny_gguf, "-f", tmp_path / "text", "-c", 64, "--json", *F32_CACHE)[1]
+    assert json.loads(output) == measure(tiny_gguf, "-c", 64)
+    for args in ([], ["a", "-f", "b"]):
+        assert "Give one text file" in run("perplexity", tiny_gguf, *args)[2]
+
+
 def test_a_few_chunks_read_only_the_start_of_a_long_text(tiny_gguf):
     model, text = Model(tiny_gguf), TEXT * 1000
     source = io.StringIO(text)

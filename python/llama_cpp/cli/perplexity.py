@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import arguments
+from ..errors import ArgumentError
 from ..model import Model
 from ..perplexity import MIN_CTX, Estimate, Scorer, Scores, read_chunks
 from . import engine, options
@@ -20,7 +21,8 @@ _PERCENTILES = {"median": 50, "90%": 90, "99%": 99, "99.9%": 99.9, "most": 100}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_source(parser)
-    parser.add_argument("file", metavar="FILE", help="the text; - is standard input")
+    parser.add_argument("path", metavar="FILE", nargs="?", help="the text; - is standard input")
+    parser.add_argument("-f", "--file", help="the same, as a flag")
     parser.add_argument("--chunks", type=int, default=-1, metavar="N", help="the most to score; -1 is all")
     parser.add_argument("--base", metavar="SOURCE", help="also measure the KL divergence from this model")
     parser.add_argument("--json", action="store_true", help="print one object instead")
@@ -33,11 +35,12 @@ def run(args: argparse.Namespace) -> None:
 
     n_ctx = arguments.integer("-c", args.ctx_size, MIN_CTX)
     most = None if args.chunks == -1 else arguments.integer("--chunks", args.chunks, 1)
+    if (args.path is None) == (args.file is None):
+        raise ArgumentError("Give one text file: after the model, or with -f. For standard input, give -.")
+    path = args.path if args.file is None else args.file
     with ExitStack() as stack:
         source = (
-            options.standard_input()
-            if args.file == "-"
-            else stack.enter_context(options.open_text(Path(args.file)))
+            options.standard_input() if path == "-" else stack.enter_context(options.open_text(Path(path)))
         )
         model = stack.enter_context(engine.open_model(args))
         chunks = read_chunks(model, source, n_ctx, most)
