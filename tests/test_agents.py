@@ -829,6 +829,15 @@ def forced_value(monkeypatch, voice, name, source, schema, value):
         ({"type": ["array", "integer"], "minItems": 1, "maxItems": 0}, [1], [[]]),
         ({"type": ["array", "integer"], "prefixItems": [{}], "items": False, "minItems": 2}, [1], [[1]]),
         ({"type": ["string", "integer"], "minLength": 3, "maxLength": 1}, [1], ["ab"]),
+        ({"enum": ["a", "bb", "ccc", 7], "minLength": 2, "maxLength": 2}, ["bb", 7], ["a", "ccc"]),
+        ({"enum": [[1], [2, 3]], "maxItems": 1}, [[1]], [[2, 3]]),
+        ({"enum": [{"a": 1}, {"b": 1}], "required": ["b"]}, [{"b": 1}], [{"a": 1}]),
+        ({"enum": [1, 2], "pattern": "a"}, [1, 2], [3]),
+        (
+            {"anyOf": [{"const": "a", "enum": ["b"]}, {"const": "c", "enum": ["c", "d"]}]},
+            ["c"],
+            ["a", "b", "d"],
+        ),
     ],
 )
 def test_combined_schemas_hold_in_every_syntax(voice, monkeypatch, name, source, schema, valid, invalid):
@@ -837,6 +846,33 @@ def test_combined_schemas_hold_in_every_syntax(voice, monkeypatch, name, source,
     for value in invalid:
         with pytest.raises(Forbidden):
             forced_value(monkeypatch, voice, name, source, schema, value)
+
+
+@pytest.mark.parametrize("name", ["xml", "gemma"])
+@pytest.mark.parametrize(
+    ("keyword", "constraint", "value"),
+    [
+        ("pattern", "^b", "a"),
+        ("format", "uuid", "a"),
+        ("items", {"type": "string"}, [1]),
+        ("prefixItems", [{"type": "string"}], [1]),
+        ("properties", {"a": {"type": "string"}}, {"a": 1}),
+        ("additionalProperties", False, {"a": 1}),
+    ],
+)
+def test_what_is_not_checked_beside_a_constant_is_named(voice, source, keyword, constraint, value):
+    for listing in ({"enum": [value]}, {"const": value}):
+        tools = [tool("f", {"a": listing | {keyword: constraint}}, ["a"])]
+        with pytest.raises(GrammarError, match=f"'f'.*'{keyword}' beside"):
+            voice.model(source).stream_chat("Go", tools=tools, tool_choice="required")
+
+
+def test_an_unchecked_constant_still_types_a_free_call(voice, monkeypatch):
+    source, tools = TEMPLATES["xml"], [tool("f", {"a": {"enum": ["1", 1], "pattern": "1"}})]
+    text = written(voice, "xml", source, turn(calls=[call("f", {"a": "1"})]))
+    assert reply_to(monkeypatch, voice, source, text, tools=tools).tool_calls[0]["function"]["arguments"] == {
+        "a": "1"
+    }
 
 
 @pytest.mark.parametrize("name", ["xml", "gemma"])

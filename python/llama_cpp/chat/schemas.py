@@ -25,6 +25,13 @@ _BOUNDS = {
     "number": ("minimum", "maximum"),
     "string": ("minLength", "maxLength"),
     "array": ("minItems", "maxItems"),
+    "object": ("minProperties", "maxProperties"),
+}
+# What would take a whole validator to check against a constant of that type.
+_UNCHECKED = {
+    "string": ("pattern", "format"),
+    "array": ("items", "prefixItems"),
+    "object": ("properties", "patternProperties", "additionalProperties"),
 }
 _TIGHTER = {key: pick for keys in _BOUNDS.values() for key, pick in zip(keys, (max, min), strict=True)}
 _MAX_STEPS = 10_000
@@ -89,7 +96,12 @@ class Parameters:
         self.refuse(f"over {_MAX_STEPS:,} alternatives for one value")
 
     def some_cases(self, schema: Any) -> list[Schema]:
-        return self.cases(schema) or self.refuse("a value that nothing fits")
+        """`cases` for a grammar, which must allow something and ignore nothing."""
+        cases = self.cases(schema)
+        for case in cases:
+            if "const" in case and (keywords := [key for key in case if key != "const"]):
+                self.refuse(f"'{keywords[0]}' beside 'enum' or 'const'")
+        return cases or self.refuse("a value that nothing fits")
 
     def members(self, case: Schema) -> list[Member]:
         """An object's named members."""
@@ -169,9 +181,12 @@ def _by_type(schema: Schema) -> Iterator[Schema]:
     if not schema.keys() & {"const", "enum"}:
         yield from filter(_has_values, cases)
         return
-    for value in [schema["const"]] if "const" in schema else schema["enum"]:
-        if any(fits(value, {"type": case["type"]}) for case in cases) and _is_in_range(value, schema):
-            yield {"const": value}
+    values = schema["enum"] if "enum" in schema else [schema["const"]]
+    for value in (each for each in values if "const" not in schema or fits(each, schema)):
+        kind = next((case["type"] for case in cases if fits(value, {"type": case["type"]})), None)
+        if kind and _keeps_bounds(value, kind, schema):
+            unchecked = [key for key in _UNCHECKED.get(kind, ()) if schema.get(key, True) not in (True, {})]
+            yield {"const": value} | {key: schema[key] for key in unchecked}
 
 
 def _bounds(schema: Schema, kind: str) -> tuple[float, float]:
@@ -194,9 +209,13 @@ def _has_values(case: Schema) -> bool:
     return least <= most
 
 
-def _is_in_range(value: Any, schema: Schema) -> bool:
-    """`enforceable` lists some numbers beside a bound, and those must keep the other bounds too."""
-    if not is_number(value):
+def _keeps_bounds(value: Any, kind: str, schema: Schema) -> bool:
+    """Whether a constant of the type `kind` meets the keywords beside it, but for those in `_UNCHECKED`."""
+    if kind not in _BOUNDS:
         return True
-    (least, most), step = _bounds(schema, "number"), _number_or(schema.get("multipleOf"), 0)
-    return bool(least <= value <= most and not (step and value % step))
+    least, most = _bounds(schema, kind)
+    if is_number(value):
+        step = _number_or(schema.get("multipleOf"), 0)
+        return bool(least <= value <= most and not (step and value % step))
+    required = schema.get("required", ()) if kind == "object" else ()
+    return least <= len(value) <= most and all(name in value for name in required)

@@ -74,7 +74,7 @@ def _cases(parameters: Parameters, key: str) -> list[Schema]:
 
 
 def _typed(text: str, cases: list[Schema]) -> Any:
-    if {"const": text} in cases:
+    if any(case.get("const") == text for case in cases):
         return text
     try:
         value = _WORDS[text.strip()] if text.strip() in _WORDS else DECODER.decode(text)
