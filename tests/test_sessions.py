@@ -158,6 +158,26 @@ def test_a_context_that_differs_is_told_how(path, saved, fields, error, message)
     assert_refused(Context(Model(path), ContextParams(**fields)), saved, error, message)
 
 
+EPSILON = "llama.attention.layer_norm_rms_epsilon"
+
+
+def test_other_hyperparameters_are_refused(path, saved, tmp_path):
+    edited = edited_gguf(path, tmp_path / "edited.gguf", {EPSILON: 0.5})
+    for model in (Model(path, kv_overrides={EPSILON: 0.5}), Model(edited)):
+        assert_refused(Context(model), saved, match=f"{EPSILON} = .*has 0.5.*kv_overrides")
+    assert_refused(Context(Model(path, kv_overrides={"llama.new": 1})), saved, match="llama.new = unset")
+
+    Context(Model(path, kv_overrides={EPSILON: 0.5})).save_session_file(saved, [5])
+    assert_refused(Context(Model(path)), saved, match=f"{EPSILON} = 0.5")
+    assert Context(Model(edited)).load_session_file(saved) == [5]
+
+
+def test_overrides_that_change_no_row_do_not_matter(path, saved):
+    same = float(f"{Model(path).metadata[EPSILON]:g}")  # as a user would type it
+    overrides = {EPSILON: same, "llama.context_length": 99, "tokenizer.ggml.add_bos_token": True}
+    assert Context(Model(path, kv_overrides=overrides)).load_session_file(saved) == TOKENS[:5]
+
+
 def test_a_cut_or_damaged_file_is_refused(path, saved):
     context, whole = Context(Model(path)), saved.read_bytes()
     for length in [*range(40), *range(40, len(whole), 97), len(whole) - 1]:

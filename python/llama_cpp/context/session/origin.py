@@ -1,13 +1,21 @@
 """All that a cache's rows depend on, so that they go back only into a context that would compute the same."""
 
+import json
 import math
 from typing import Any
 
+import numpy as np
+
 from ... import _native
-from ...description import describe
+from ...arguments import FLOAT_MAX
+from ...description import architecture_name, describe
 from ...errors import SessionFileError
+from ...gguf_file import GGUFFile
 from ...plan import Plan
 from ...variant import Adapter
+
+# Keys that change no row. The trained length can move YaRN's factors, but those are compared apart.
+_HARMLESS = ("context_length", "pooling_type")
 
 
 def origin_of(plan: Plan, adapters: tuple[Adapter, ...]) -> dict[str, Any]:
@@ -25,7 +33,22 @@ def origin_of(plan: Plan, adapters: tuple[Adapter, ...]) -> dict[str, Any]:
             rope.gain,
             *([] if factors is None else factors.tolist()),
         ],
+        "keys": _network_keys(file),
     }
+
+
+def _network_keys(file: GGUFFile) -> dict[str, str]:
+    """All that the architecture may read, after `kv_overrides`, so a new hyperparameter needs no entry."""
+    prefix = f"{architecture_name(file)}."
+    keys = [key for key in file.metadata if key.startswith(prefix) and key[len(prefix) :] not in _HARMLESS]
+    return {key: _as_text(file.metadata[key]) for key in ["general.architecture", *keys]}
+
+
+def _as_text(value: Any) -> str:
+    """Session files store the result. A float has 32 bits, so that an override can equal the file's own."""
+    if isinstance(value, float) and abs(value) <= FLOAT_MAX:
+        return f"{float(np.float32(value)):.7g}"
+    return json.dumps(value.tolist() if isinstance(value, np.ndarray) else value)
 
 
 def check_same(name: str, saved: dict[str, Any], own: dict[str, Any]) -> None:
@@ -51,3 +74,10 @@ def check_same(name: str, saved: dict[str, Any], own: dict[str, Any]) -> None:
             f"{saved['rope'][2]:g}, against {own['rope'][1]:g} and {own['rope'][2]:g} here, or another YaRN. "
             "Give the context the same ones."
         )
+    theirs, ours = saved.get("keys", own["keys"]), own["keys"]  # older files do not record them
+    for key in theirs | ours:
+        if theirs.get(key) != ours.get(key):
+            raise SessionFileError(
+                f"'{name}' was saved with {key:.200} = {theirs.get(key, 'unset'):.200}, but this model has "
+                f"{ours.get(key, 'none'):.200}. Open the model with the same kv_overrides."
+            )
