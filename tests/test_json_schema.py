@@ -215,6 +215,13 @@ def test_what_cannot_be_enforced_is_named(schema, message, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize("kind", ["integer", "number"])
+def test_a_step_that_takes_too_much_work_is_named(vocabulary, kind):
+    assert accepts(Grammar.from_json_schema({"type": kind, "multipleOf": 9973}), vocabulary, "19946")
+    with pytest.raises(GrammarError, match="'multipleOf', here 2147483647"):
+        accepts(Grammar.from_json_schema({"type": kind, "multipleOf": 2**31 - 1}), vocabulary, "0")
+
+
 class Colour(enum.Enum):
     RED = "red"
     BLUE = "blue"

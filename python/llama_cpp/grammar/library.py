@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _OPTIONS = '\n%llguidance {"no_forcing": true}\n'
 _LARK_POSITION = re.compile(r"at \d+\(\d+\): |failed to compile JSON schema: ")
 _LARK_EXCERPT = re.compile(r"\n\s*\d+ \||\n<")
+_TOO_MUCH_WORK = re.compile("fuel exhausted|too many expressions")
+_LARGE_STEP = re.compile(r'"multipleOf": (\d{4,}[.\d]*)')
 
 # Compiling recurses through the rules, a line each, with 3 KB of stack for one. Some threads have only 1 MB.
 _FEW_RULES = 200
@@ -80,12 +82,15 @@ def as_read(number: float) -> float:
     return read
 
 
-def failure(message: str, what: str = "grammar") -> GrammarError:
+def failure(message: str, lark: str, what: str = "grammar") -> GrammarError:
     """llguidance's message, without its places in a Lark text that the user never saw."""
     cause = " ".join(_LARK_POSITION.sub("", _LARK_EXCERPT.split(message)[0]).split())
     if cause.startswith("NoExtension"):
         cause = "no token of the model continues the text in a way that can end"
-    return GrammarError(f"The {what} cannot be used: {cause[:500].rstrip('.')}.")
+    cause = cause[:500].rstrip(".")
+    if _TOO_MUCH_WORK.search(cause) and (steps := _LARGE_STEP.findall(lark)):
+        cause += f". The work grows with 'multipleOf', here {max(steps, key=float)}. Count in larger units"
+    return GrammarError(f"The {what} cannot be used: {cause}.")
 
 
 def validate(lark: str, what: str) -> None:
@@ -93,7 +98,7 @@ def validate(lark: str, what: str) -> None:
         lark, lambda: load().LLMatcher.validate_grammar_with_warnings(lark + _OPTIONS, limits=_limits())
     )
     if failed:
-        raise failure(messages[0], what)
+        raise failure(messages[0], lark, what)
 
 
 def start(lark: str, tokenizer: "LLTokenizer") -> "LLMatcher":
@@ -101,5 +106,5 @@ def start(lark: str, tokenizer: "LLTokenizer") -> "LLMatcher":
         lark, lambda: load().LLMatcher(tokenizer, lark + _OPTIONS, log_level=0, limits=_limits())
     )
     if parser.is_error():
-        raise failure(parser.get_error())
+        raise failure(parser.get_error(), lark)
     return parser

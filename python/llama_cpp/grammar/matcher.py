@@ -122,7 +122,6 @@ class Matcher:
             mask[token // 32] |= np.uint32(1 << token % 32)
         return mask
 
-    @staticmethod
-    def _check(parser: "LLMatcher") -> None:
+    def _check(self, parser: "LLMatcher") -> None:
         if parser.is_error():
-            raise library.failure(parser.get_error())
+            raise library.failure(parser.get_error(), self._lark)
