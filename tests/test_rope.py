@@ -133,3 +133,14 @@ def test_a_bad_config_is_refused_by_its_key(scaled, settings):
 def test_bad_params_are_refused_by_name(tiny_gguf, fields):
     with pytest.raises(ArgumentError, match=f"{next(iter(fields))} must be"):
         Model(tiny_gguf, **AS_YARN, **fields).eval(TOKENS)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "field", ["rope_freq_scale", "rope_freq_base", "yarn_attn_factor", "yarn_beta_fast", "yarn_beta_slow"]
+)
+def test_a_value_too_small_for_32_bits_is_refused_by_name(tiny_gguf, field):
+    with pytest.raises(ArgumentError, match=f"{field} must be at least"):
+        Model(tiny_gguf, **AS_YARN | {field: 1e-320})
+    if field in ("rope_freq_scale", "yarn_beta_slow"):  # the two that YaRN divides by
+        assert np.isfinite(Model(tiny_gguf, **AS_YARN | {field: 1.2e-38}).eval(TOKENS)).all()

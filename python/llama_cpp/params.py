@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from . import _native, arguments, constants, overrides
-from .arguments import MAX_SEQ_ID, flag, integer, member, number
+from .arguments import FLOAT_MAX, FLOAT_TINY, MAX_SEQ_ID, flag, integer, member, number
 from .constants import GGMLType, PoolingType, RopeScalingType, SplitMode
-from .errors import UnsupportedError
+from .errors import ArgumentError, UnsupportedError
 from .settings import Checked, optional, setting
 
 
@@ -16,6 +16,16 @@ def _shares(name: str, value: Any) -> list[float]:
     if not arguments.is_sequence(value):
         raise arguments.wrong_type(name, value, "a sequence of numbers")
     return [number(f"{name}[{i}]", share, 0) for i, share in enumerate(value)]
+
+
+def _rope_number(name: str, value: Any, least: float = -FLOAT_MAX) -> float:
+    """RoPE divides by these, and the engine holds them in 32 bits."""
+    checked = number(name, value, least)
+    if 0 < checked < FLOAT_TINY:
+        raise ArgumentError(
+            f"{name} must be at least {FLOAT_TINY:g}, or 0 for the model's own, not {checked:g}."
+        )
+    return checked
 
 
 def _cache_type(name: str, value: Any) -> GGMLType:
@@ -33,7 +43,7 @@ _CACHE_TYPES = (
     constants.GGML_TYPE_Q4_0,
 )
 _positive = partial(integer, least=1)
-_not_negative = partial(number, least=0)
+_not_negative = partial(_rope_number, least=0)
 _threads = optional(partial(integer, least=1, most=_native.MAX_THREADS))
 
 
@@ -69,9 +79,9 @@ class ContextParams(Checked):
     rope_freq_scale: float = setting(0.0, _not_negative)
     # A negative factor leaves the choice to the model.
     yarn_ext_factor: float = setting(-1.0, number)
-    yarn_attn_factor: float = setting(1.0, number)
-    yarn_beta_fast: float = setting(32.0, number)
-    yarn_beta_slow: float = setting(1.0, number)
+    yarn_attn_factor: float = setting(1.0, _rope_number)
+    yarn_beta_fast: float = setting(32.0, _rope_number)
+    yarn_beta_slow: float = setting(1.0, _rope_number)
     yarn_orig_ctx: int = setting(0, integer)
     pooling_type: int | str = setting(
         constants.LLAMA_POOLING_TYPE_UNSPECIFIED, partial(member, kind=PoolingType)
