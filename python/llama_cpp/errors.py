@@ -2,6 +2,7 @@
 
 # Ways out that several modules give.
 ADAPTER_WAY_OUT = "Open its base model, and pass this to apply_lora_from_file."
+TEMPLATE_WAY_OUT = "Pass a Jinja template's text as Model(..., chat_template=)."
 
 
 class LlamaError(Exception):

@@ -50,6 +50,11 @@ class SamplingOptions(TypedDict, total=False):
     json_schema: "JsonSchema | None"
 
 
+def actual_seed(seed: int) -> int:
+    """`seed`, or a new random one where it asks for that."""
+    return int.from_bytes(os.urandom(8)) if seed in (-1, LLAMA_DEFAULT_SEED) else seed
+
+
 def check_keywords(call: str, options: Iterable[str], own: Iterable[str] = ()) -> None:
     """`own` are the call's other keywords, for the error to list."""
     known = SamplingOptions.__annotations__
@@ -222,7 +227,6 @@ class Sampling:
 
     def make_sampler(self) -> _native.Sampler:
         """Without a seed, each sampler gets its own."""
-        is_random = self.seed in (-1, LLAMA_DEFAULT_SEED)
         return _native.Sampler(
             temperature=self.temperature,
             top_k=self.top_k,
@@ -239,5 +243,5 @@ class Sampling:
             mirostat_tau=self.mirostat_tau,
             mirostat_eta=self.mirostat_eta,
             logit_bias=self.logit_bias,
-            seed=int.from_bytes(os.urandom(8)) if is_random else self.seed,
+            seed=actual_seed(self.seed),
         )

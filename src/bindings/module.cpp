@@ -4,6 +4,7 @@
 
 #include "bindings/bindings.h"
 #include "context.h"
+#include "sampler.h"
 
 namespace llama_cpp {
 namespace {
@@ -33,6 +34,8 @@ void translate(std::exception_ptr thrown) {
         raise(error_class(failure.status), failure.what());
     } catch (const ContextFull &failure) {
         raise("ContextFullError", failure.what());
+    } catch (const DeadEnd &failure) {
+        raise("GrammarError", failure.what());
     } catch (const std::invalid_argument &failure) {
         raise("ArgumentError", failure.what());
     } catch (const std::bad_alloc &) {

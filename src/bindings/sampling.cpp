@@ -47,27 +47,20 @@ Sampler make_sampler(float temperature, int64_t top_k, double top_p, double min_
                     dynatemp_exponent, mirostat_mode, mirostat_tau, mirostat_eta, logit_bias});
 }
 
-template <class Call>
-auto with_step(const Logits &logits, const std::vector<int32_t> &recent, uint64_t index,
-               const std::optional<Words> &allowed, Call call) {
-    try {
-        return call(Sampler::Step{logits.data(), vocabulary_size(logits), recent, index,
-                                  allowed ? std::optional(mask_of(*allowed)) : std::nullopt});
-    } catch (const DeadEnd &failure) {
-        py::set_error(py::module_::import("llama_cpp.errors").attr("GrammarError"), failure.what());
-        throw py::error_already_set();
-    }
+Sampler::Step step_of(const Logits &logits, const std::vector<int32_t> &recent, uint64_t index,
+                      const std::optional<Words> &allowed) {
+    return {logits.data(), vocabulary_size(logits), recent, index,
+            allowed ? std::optional(mask_of(*allowed)) : std::nullopt};
 }
 
 int32_t sample(Sampler &sampler, const Logits &logits, const std::vector<int32_t> &recent, uint64_t index,
                const std::optional<Words> &allowed) {
-    return with_step(logits, recent, index, allowed, [&](const auto &step) { return sampler.sample(step); });
+    return sampler.sample(step_of(logits, recent, index, allowed));
 }
 
 py::tuple distribution(const Sampler &sampler, const Logits &logits, const std::vector<int32_t> &recent,
                        uint64_t index, const std::optional<Words> &allowed) {
-    const Candidates candidates = with_step(logits, recent, index, allowed,
-                                            [&](const auto &step) { return sampler.distribution(step); });
+    const Candidates candidates = sampler.distribution(step_of(logits, recent, index, allowed));
     return py::make_tuple(column(candidates, &Candidate::id), column(candidates, &Candidate::p));
 }
 

@@ -3,13 +3,12 @@
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..errors import ChatTemplateError
+from ..errors import TEMPLATE_WAY_OUT, ChatTemplateError
 from ..lazy import lazy
 from ..tokenizer import Vocabulary
 from . import fitting, sandbox, syntaxes
 from .fitting import Message
 from .marks import Marks
-from .template import WAY_OUT
 from .tools import Tools, read_tools
 
 _TOKEN_ROLES = ("bos", "eos", "unk", "pad", "sep", "cls")
@@ -40,7 +39,9 @@ class Program:
         except Exception as error:  # Jinja passes on what Python's own compiler raises.
             line = f" at line {error.lineno}" if isinstance(error, sandbox.TemplateSyntaxError) else ""
             reason = str(error).rstrip(". ") or type(error).__name__
-            raise ChatTemplateError(f"The chat template is broken{line}: {reason}. {WAY_OUT}") from error
+            raise ChatTemplateError(
+                f"The chat template is broken{line}: {reason}. {TEMPLATE_WAY_OUT}"
+            ) from error
         self.syntax = syntaxes.recognise("\0".join(literals), self._words)
 
     def render(self, messages: list[Message], tools: Tools, values: dict[str, Any]) -> str:
@@ -74,7 +75,7 @@ class Program:
 
     def _require_described(self, tools: Tools, messages: list[Message]) -> None:
         if tools.schemas and not self.syntax.has_calls:
-            raise ChatTemplateError(f"The chat template has no place for tools. {WAY_OUT}")
+            raise ChatTemplateError(f"The chat template has no place for tools. {TEMPLATE_WAY_OUT}")
         described = "\n".join(message["content"] for message in messages if message["role"] == "system")
         for name in tools.schemas:
             if name not in described:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import arguments
-from ..errors import ChatTemplateError
+from ..errors import TEMPLATE_WAY_OUT, ChatTemplateError
 from ..lazy import lazy
 from ..tokenizer import Vocabulary
 from .messages import read_messages, read_variables
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 _Chat = str | Iterable[Mapping[str, Any]]
 _KEY = "tokenizer.chat_template"
 _KEY_FOR_TOOLS = f"{_KEY}.tool_use"
-WAY_OUT = "Pass a Jinja template's text as Model(..., chat_template=)."
 
 
 class Prompt(NamedTuple):
@@ -81,13 +80,13 @@ class ChatTemplate:
             arguments.text("chat_template", source)
         elif key not in self._metadata:
             raise ChatTemplateError(
-                f"This model has no chat template, as is usual for a base model. {WAY_OUT}"
+                f"This model has no chat template, as is usual for a base model. {TEMPLATE_WAY_OUT}"
             )
         else:
             source = self._metadata[key]
             if not isinstance(source, str) or any("\ud800" <= letter <= "\udfff" for letter in set(source)):
-                raise ChatTemplateError(f"The model's chat template is not UTF-8 text. {WAY_OUT}")
+                raise ChatTemplateError(f"The model's chat template is not UTF-8 text. {TEMPLATE_WAY_OUT}")
         # A name or a path would render as itself, and every message would be dropped.
         if "{{" not in source and "{%" not in source:
-            raise ChatTemplateError(f"The chat template {source!r:.60} holds no Jinja. {WAY_OUT}")
+            raise ChatTemplateError(f"The chat template {source!r:.60} holds no Jinja. {TEMPLATE_WAY_OUT}")
         return source.removeprefix("\ufeff")

@@ -1,12 +1,11 @@
 """What the parts of `Context` share."""
 
-import os
 import threading
 from typing import NamedTuple, Self
 
-from ..constants import LLAMA_DEFAULT_SEED
 from ..errors import ClosedError
 from ..plan import Plan
+from ..sampling import actual_seed
 from ..timings import Stopwatch
 from ..tokenizer import Vocabulary
 
@@ -19,8 +18,7 @@ class Draws(NamedTuple):
 
     @classmethod
     def start(cls, seed: int) -> Self:
-        is_random = seed in (-1, LLAMA_DEFAULT_SEED)
-        return cls(int.from_bytes(os.urandom(8)) if is_random else seed, 0)
+        return cls(actual_seed(seed), 0)
 
 
 class ContextBase:
