@@ -1,6 +1,5 @@
 """The module functions of llama_cpp.rb."""
 
-import os
 import time
 import warnings
 
@@ -129,11 +128,11 @@ def max_devices() -> int:
 
 
 def supports_mmap() -> bool:
-    return os.name == "posix"
+    return True
 
 
 def supports_mlock() -> bool:
-    return os.name == "posix"
+    return True
 
 
 def supports_gpu_offload() -> bool:
