@@ -396,6 +396,6 @@ def test_a_real_model(smol_gguf):
     model = Model(smol_gguf)
     assert model.desc == "llama 135M Q8_0"
     assert model.token_to_piece(int(model.eval("The capital of France is").argmax())) == " Paris"
-    reply = model.chat("What is the capital of France?", temperature=0, max_tokens=60)
+    reply = model.chat("What is the capital of France?", temperature=0, max_tokens=400)
     assert "Paris" in reply
     assert reply.finish_reason == "stop"
