@@ -29,6 +29,14 @@ def watch(event, arguments):
 sys.addaudithook(watch)
 """
 NO_EXCHANGE = "import vendoring.history; vendoring.history._exchange_at_once = lambda a, b: False\n"
+NO_RENAME = """
+import errno, pathlib
+def rename(self, target, rename=pathlib.Path.rename):
+    if self.name == "ggml":
+        raise OSError(errno.EXDEV, "as in a container's image")
+    return rename(self, target)
+pathlib.Path.rename = rename
+"""
 
 
 @pytest.fixture(scope="module")
@@ -115,7 +123,7 @@ def test_diff_and_the_changelog_name_what_came_and_went(ours, theirs):
         *("  ~ VERSION", "  ~ include/ggml-cache.h", "  ~ include/ggml-graph.h", "  ~ include/ggml.h"),
         "  ~ src/kernel.c",
         *("Functions:", "  + ggml_cache_return_page", "  + ggml_graph_name", "  - ggml_cache_drop_page"),
-        *("Ops:", "  + ggml_cosh", "Formats:", "  + Q9", "Structs: the same"),
+        *("Ops:", "  + ggml_cosh", "Formats:", "  + Q9", "Types: the same", "Constants: the same"),
     ]
     ours.output("upgrade", theirs.engine)
     assert ours.changelog.read_text().splitlines()[2:6] == [
@@ -185,6 +193,33 @@ def test_upgrades_stack_and_edits_after_one_are_kept(ours, theirs):
         assert ours.state() == state
 
 
+def test_what_builds_and_editors_leave_stays_where_it_is(ours, theirs):
+    for command, folder in ((["upgrade", theirs.engine], "build-a"), (["rollback"], "build-b")):
+        (ours.engine / folder).mkdir()
+        (ours.engine / folder / "CMakeCache.txt").touch()
+        (ours.engine / f"src/.{folder}.swp").touch()
+        (ours.engine / f"{folder}.json").symlink_to(f"{folder}/CMakeCache.txt")
+        assert "Local edits: none" in ours.output("status")
+        ours.output(*command)
+    assert len([name for name in contents(ours.engine) if "build-" in name]) == 6
+    (ours.engine / "CMakeCache.txt").touch()
+    assert "built among the sources" in ours.refusal("pack", ours.root / "e.zip")
+
+
+def test_the_changelog_follows_repeated_moves_and_keeps_released_lines(ours, theirs, pristine):
+    for source in (theirs, pristine, theirs):
+        ours.output("upgrade", "--downgrade", source.engine)
+    assert ours.changelog.read_text().count("- Move") == 3
+    ours.output("rollback")
+    assert ours.changelog.read_text().splitlines()[4].startswith("- Move the engine from 1.10.0 to 1.9.0")
+    edit(ours.changelog, "## Unreleased", "## 2.0")
+    ours.output("rollback")
+    assert ours.changelog.read_text().count("- Move") == 2
+    ours.git("checkout", ".")
+    ours.git("clean", "-fd")
+    assert "already, as before" in ours.output("rollback")
+
+
 def test_a_checkout_without_git_upgrades_and_says_what_it_cannot_tell(ours, theirs):
     shutil.rmtree(ours.root / ".git")
     assert "local edits cannot be told" in ours.output("upgrade", theirs.engine)
@@ -244,6 +279,9 @@ def test_a_cut_archive_is_refused(ours, theirs, name):
     [
         ("include/ggml.h", "#define GGML_ABI ", "#define GGML_ABI 7", "has ABI 7"),
         ("include/ggml-graph.h", "ggml_silu(ggml_graph *graph,", "ggml_silu(int a,", "src/ uses: ggml_silu"),
+        ("include/ggml.h", "GGML_MAX_DIMS 4", "GGML_MAX_DIMS 5", "src/ uses: GGML_MAX_DIMS"),
+        ("include/ggml.h", "typedef int32_t ggml_type", "typedef int64_t ggml_type", "src/ uses: ggml_type"),
+        ("include/ggml.h", "    GGML_ERROR_IO,\n", "", "GGML_ERROR_MEMORY"),
         ("VERSION", "1.10.0", "1.9.0", "Raise its VERSION"),
         ("VERSION", "1.10.0", "1.8.12", "older than 1.9.0"),
         ("VERSION", "1.10.0", "v2", "must be X.Y.Z"),
@@ -284,8 +322,11 @@ def test_upstream_is_another_engine(ours, tmp_path, command):
     assert "no snapshot of this engine" in ours.refusal(command, ours.root / "src")
 
 
-@pytest.mark.parametrize("prelude", ["", NO_EXCHANGE], ids=["exchange", "renames"])
-@pytest.mark.parametrize("command", ["upgrade", "rollback"])
+@pytest.mark.parametrize(
+    ("command", "prelude"),
+    [("upgrade", ""), ("upgrade", NO_EXCHANGE), ("rollback", ""), ("rollback", NO_EXCHANGE + NO_RENAME)],
+    ids=["upgrade", "upgrade-by-renames", "rollback", "rollback-by-copying"],
+)
 def test_a_kill_at_any_step_leaves_one_whole_tree(ours, theirs, tmp_path, command, prelude):
     for checkout in (ours, theirs):  # fewer files are fewer steps
         for header in checkout.engine.glob("include/ggml-[!p]*"):
@@ -308,6 +349,8 @@ def test_a_kill_at_any_step_leaves_one_whole_tree(ours, theirs, tmp_path, comman
         assert process.returncode == 9, process.stderr
         if not prelude:
             assert contents(victim.engine) in (old[0], new[0])
+        elif command == "upgrade" and not victim.engine.exists():
+            victim.git("checkout", "vendor/ggml")  # the repair that a user would try
         can_roll_back = "Rollback" in victim.output("status")  # any command finishes what was left
         assert victim.state() == (new if can_roll_back else old)
         outcomes.add(can_roll_back)

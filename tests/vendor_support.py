@@ -58,7 +58,7 @@ class Checkout:
             (root / "vendor/ggml" / name).parent.mkdir(parents=True, exist_ok=True)
             (root / "vendor/ggml" / name).write_text(text)
         (root / "CHANGELOG.md").write_text("# Changelog\n\n## Unreleased\n\n- A line.\n\n## 1.0\n")
-        return cls.of(root, ["vendor/ggml/include", "src/bindings/graph.cpp", ".gitignore"])
+        return cls.of(root, ["vendor/ggml/include", "src/bindings", ".gitignore"])
 
     def copy(self, root):
         return Checkout(shutil.copytree(self.root, root))

@@ -2,11 +2,13 @@
 """Move vendor/ggml from one version of the engine to another. See docs/upgrading.md."""
 
 import argparse
+import os
 import sys
 from contextlib import nullcontext
 from pathlib import Path
 
 from vendoring import Refusal, conformance, containers, git, surface
+from vendoring.folders import read_own
 from vendoring.history import History
 from vendoring.snapshot import Snapshot, differing, listed, write_files
 
@@ -18,7 +20,11 @@ def local_edits(history: History, current: Snapshot) -> list[str] | None:
     """The files that neither a commit nor the last upgrade put there. None if there is neither."""
     record = history.last()
     since_upgrade = differing(record.new, current.checksums) if record else None
-    candidates = [edits for edits in (git.uncommitted(CHECKOUT), since_upgrade) if edits is not None]
+    if uncommitted := git.uncommitted(CHECKOUT):  # of which strays are no edits
+        uncommitted = [
+            n for n in uncommitted if n in current.files or not os.path.lexists(history.engine / n)
+        ]
+    candidates = [edits for edits in (uncommitted, since_upgrade) if edits is not None]
     return min(candidates, key=len, default=None)
 
 
@@ -37,8 +43,10 @@ def status(history: History, current: Snapshot, args: argparse.Namespace) -> Non
 def pack(history: History, current: Snapshot, args: argparse.Namespace) -> None:
     if args.out.resolve().is_relative_to(history.engine):
         raise Refusal(f"'{args.out}' is inside the engine's folder. Pack to another place.")
+    if caches := [name for name in current.files if name.endswith("CMakeCache.txt")]:
+        raise Refusal(f"CMake has built among the sources: {listed(caches)}. Delete what it made there.")
     containers.write(current, args.out)
-    print(f"Packed {current}, {len(current.files)} files, into {args.out}")
+    print(f"Packed {current}, {len(current.files)} files, into {'the folder ' * args.out.is_dir()}{args.out}")
 
 
 def diff(history: History, current: Snapshot, args: argparse.Namespace) -> None:
@@ -87,7 +95,7 @@ def upgrade(history: History, current: Snapshot, args: argparse.Namespace) -> No
     source = history.new_folder()
     write_files(new.files, source)
     conformance.check(source, history.new_folder())
-    if edits := differing(current.checksums, containers.read_folder(history.engine).checksums):
+    if edits := differing(current.checksums, read_own(history.engine).checksums):
         raise Refusal(f"{git.ENGINE} got local edits during the build: {listed(edits)}. It stays as it is.")
     history.replace(current, new, surface.changelog_line(current, new))
     print(f"Moved the engine from {current.version} to {new.version}. {REBUILD}")
@@ -97,6 +105,10 @@ def rollback(history: History, current: Snapshot, args: argparse.Namespace) -> N
     record = history.last()
     if not record:
         raise Refusal("There is no upgrade to roll back in this checkout.")
+    if current.checksums == record.old:
+        history.forget_last()
+        print(f"The engine is {current} already, as before the last upgrade.")
+        return
     if edits := differing(record.new, current.checksums):
         raise Refusal(
             f"{git.ENGINE} has local edits since the upgrade, which a rollback would lose: {listed(edits)}. "
@@ -135,7 +147,12 @@ def main() -> None:
     history = History(CHECKOUT)
     try:
         with history.held() if args.run is upgrade or history.folder.exists() else nullcontext():
-            args.run(history, containers.read_folder(history.engine), args)
+            current = read_own(history.engine)
+            if "VERSION" not in current.files:
+                raise Refusal(f"{git.ENGINE} is missing, or has no VERSION. Try `git restore {git.ENGINE}`.")
+            args.run(history, current, args)
+    except BrokenPipeError:
+        os._exit(141)
     except (Refusal, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-_SECTION = re.compile(r"^## +\[?unreleased\b.*\n?(?:[ \t]*\r?\n)*", re.IGNORECASE | re.MULTILINE)
+_SECTION = re.compile(r"^\ufeff?## +\[?unreleased\b.*\n?(?:[ \t]*\r?\n)*", re.IGNORECASE | re.MULTILINE)
 
 
 def _read(path: Path) -> str:
@@ -36,15 +36,22 @@ def _place(text: str) -> int:
     return release.start() if release else len(text)
 
 
+def _section_end(text: str) -> int:
+    release = re.compile(r"^## ", re.MULTILINE).search(text, _place(text))
+    return release.start() if release else len(text)
+
+
 def add(path: Path, block: str, scratch: Path) -> None:
+    """Unless it is the newest entry already."""
     text = _read(path)
-    if block not in text:
+    if not text.startswith(block.strip().splitlines()[-1], _place(text)):
         _write(path, text[: _place(text)] + block + text[_place(text) :], scratch)
 
 
 def remove(path: Path, block: str, scratch: Path) -> None:
+    """Unless it has been released."""
     text = _read(path)
     if text == block:
         path.unlink()
-    elif block in text:
+    elif block in text[: _section_end(text)]:
         _write(path, text.replace(block, "", 1), scratch)

@@ -15,7 +15,7 @@ def check(source: Path, build: Path) -> None:
     """`CMAKE_ARGS` reaches the configure step, as it does when pip builds the package."""
     if not shutil.which("cmake"):
         raise Refusal("An upgrade builds the engine, and cmake is not on the PATH. Try `pip install cmake`.")
-    options = shlex.split(os.environ.get("CMAKE_ARGS", ""))
+    options = shlex.split(os.environ.get("CMAKE_ARGS", "").replace(os.sep, "/"))
     jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(os.cpu_count() or 1)
     steps = {
         "does not configure": ["cmake", str(source), *options, "-DGGML_TESTS=ON"],

@@ -3,7 +3,6 @@
 import gzip
 import io
 import lzma
-import os
 import re
 import stat
 import tarfile
@@ -16,13 +15,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import Refusal
+from .folders import walk
 from .git import ENGINE, git
 from .snapshot import MAIN_HEADER, MANIFEST, OWN_HEADER, Snapshot, write_files
 
 MAX_FILES = 20_000
 MAX_BYTES = 256 << 20
 
-_LITTER = {".git", ".DS_Store", "__pycache__"}
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError)
 
 
@@ -33,11 +32,8 @@ class Entry(NamedTuple):
 
 
 def _folder_entries(folder: Path) -> Iterator[Entry]:
-    for parent, folders, files in os.walk(folder):
-        here = Path(parent)
-        links = [name for name in folders if (here / name).is_symlink()]
-        folders[:] = [f for f in folders if f not in _LITTER and not (here / f / "CMakeCache.txt").exists()]
-        for path in (here / name for name in files + links if name not in _LITTER):
+    for path, is_stray in walk(folder):
+        if not is_stray:
             status = path.lstat()
             read = path.read_bytes if stat.S_ISREG(status.st_mode) else None
             yield Entry(path.relative_to(folder).as_posix(), status.st_size, read)
@@ -93,6 +89,8 @@ def _engine_root(origin: str, files: dict[str, bytes | None]) -> str:
 def _snapshot(origin: str, entries: Iterator[Entry], *, needs_manifest: bool = False) -> Snapshot:
     found = _gather(origin, entries)
     root = _engine_root(origin, found)
+    if needs_manifest and root + MANIFEST not in found:
+        raise Refusal(f"{origin} has no {MANIFEST}, and so no checksums. Make it with `pack`, or unpack it.")
     files = {}
     for name, data in found.items():
         if not name.startswith(root) or re.search(r"(^|/)(\.{0,2}|\.git)(/|$)|[\\:\0]", name):
@@ -106,20 +104,15 @@ def _snapshot(origin: str, entries: Iterator[Entry], *, needs_manifest: bool = F
     snapshot = Snapshot(origin, files)
     if manifest is not None:
         snapshot.verify(manifest)
-    elif needs_manifest:
-        raise Refusal(f"{origin} has no {MANIFEST}, and so no checksums. Make archives with `pack`.")
     return snapshot
-
-
-def read_folder(folder: Path) -> Snapshot:
-    return _snapshot(f"'{folder}'", _folder_entries(folder))
 
 
 def read_any(source: str, checkout: Path) -> Snapshot:
     """A path, or else a git ref of the checkout."""
     path = Path(source)
     if path.is_dir():
-        return read_folder(next(each for each in (path / ENGINE, path / "ggml", path) if each.is_dir()))
+        folder = next(each for each in (path / ENGINE, path / "ggml", path) if each.is_dir())
+        return _snapshot(f"'{folder}'", _folder_entries(folder))
     if path.is_file():
         try:
             entries = _zip_entries(path) if zipfile.is_zipfile(path) else _tar_entries(tarfile.open(path))  # noqa: SIM115

@@ -6,6 +6,7 @@ looks at which side the tree holds and does the rest, whether the exchange was j
 """
 
 import ctypes
+import errno
 import json
 import os
 import shutil
@@ -18,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import Refusal, changelog
-from .containers import read_folder
+from .folders import move_strays, read_own
 from .git import ENGINE
 from .snapshot import Checksums, Snapshot, write_files
 
@@ -45,8 +46,8 @@ def _exchange_at_once(a: Path, b: Path) -> bool:
 
 def _refresh_times(incoming: Path, outgoing: Path) -> None:
     """Builds go by file times, so a file that differs must look new, and one that does not need not."""
-    before = read_folder(outgoing).files
-    for name, data in read_folder(incoming).files.items():
+    before = read_own(outgoing).files
+    for name, data in read_own(incoming).files.items():
         if before.get(name) == data:
             status = (outgoing / name).stat()
             os.utime(incoming / name, ns=(status.st_atime_ns, status.st_mtime_ns))
@@ -101,9 +102,34 @@ class History:
         step = self._step(0)
         _refresh_times(step / "tree", self.engine)
         if not _exchange_at_once(step / "tree", self.engine):
-            self.engine.rename(step / "aside")
+            self._set_aside(step / "aside")
             (step / "tree").rename(self.engine)
             (step / "aside").rename(step / "tree")
+
+    def forget_last(self) -> None:
+        self._step(0).rename(self.new_folder() / "dropped")
+
+    def _set_aside(self, aside: Path) -> None:
+        try:
+            self.engine.rename(aside)
+        except OSError as error:
+            if error.errno != errno.EXDEV:  # a folder of a container's image cannot be renamed
+                raise
+            shutil.copytree(self.engine, self.new_folder() / "copy", symlinks=True).rename(aside)
+            shutil.rmtree(self.engine)
+
+    def _end_renames(self, step: Path) -> None:
+        aside = step / "aside"
+        if not (step / "tree").exists():
+            aside.rename(step / "tree")
+            return
+        # The engine is gone, partly gone, or put back by git.
+        if not read_own(self.engine).files.items() <= read_own(aside).files.items():
+            raise Refusal(f"A killed run left the engine in '{aside}', and {ENGINE} differs. Delete one.")
+        if self.engine.exists():
+            move_strays(self.engine, aside)
+            shutil.rmtree(self.engine)
+        aside.rename(self.engine)
 
     def _count(self) -> int:
         return max((int(path.name) for path in self.folder.glob("*") if path.name.isdigit()), default=0)
@@ -124,10 +150,12 @@ class History:
         if record := self.last():
             step = self._step(0)
             if (step / "aside").exists():
-                (step / "aside").rename(step / "tree" if self.engine.exists() else self.engine)
-            if read_folder(step / "tree").checksums == record.new:  # not swapped in, or swapped back
-                changelog.remove(self.changelog, record.changelog, self.new_folder())
-                step.rename(self.new_folder() / "dropped")
+                self._end_renames(step)
+            move_strays(step / "tree", self.engine)
+            if read_own(step / "tree").checksums == record.new:  # not swapped in, or swapped back
+                if (step / "logged").exists():
+                    changelog.remove(self.changelog, record.changelog, self.new_folder())
+                self.forget_last()
             elif not (step / "logged").exists():
                 changelog.add(self.changelog, record.changelog, self.new_folder())
                 (step / "logged").touch()

@@ -10,6 +10,9 @@ _COMMENT_OR_DIRECTIVE = re.compile(r"/\*.*?\*/|//[^\n]*|^[ \t]*#[^\n]*", re.DOTA
 _FUNCTION = re.compile(r"([\w\s*]*?)\b(ggml_\w+)\s*\((?!\s*\*)(.*)\)\s*", re.DOTALL)
 _STRUCT = re.compile(r"\bstruct\s+(ggml_\w+)\s*\{([^{}]*)\}")
 
+_TYPEDEF = re.compile(r"\btypedef\s+(?!struct|enum)([^;{}]*?)\b(ggml_\w+)\s*;")
+_DEFINE = re.compile(r"^#\s*define[ \t]+(GGML_\w+)[ \t]+([^\r\n/]*[^\s/])", re.MULTILINE)
+
 
 class Change(NamedTuple):
     added: list[str]
@@ -35,16 +38,25 @@ def _surface(snapshot: Snapshot) -> dict[str, dict[str, object]]:
     for statement in re.split(r"[;{}]", code):
         if match := _FUNCTION.fullmatch(statement):
             result, name, parameters = match.groups()
-            types = re.sub(r"(?<=[\w*])(\s+|(?<=\*))\w+\s*(?=,|$)", "", parameters)  # without the names
-            signature = re.findall(r"\w+|\S", f"{result}({types})")
+            kinds = re.sub(r"(?<=[\w*])(\s+|(?<=\*))\w+\s*(?=,|$)", "", parameters)  # without the names
+            signature = re.findall(r"\w+|\S", f"{result}({kinds})")
             # An op is a function that adds a tensor to a graph.
             (ops if signature[-3:] == ["ggml_id", "*", ")"] else functions)[name] = signature
-    formats = re.findall(r"\bGGML_TYPE_(?!COUNT\b)(\w+)\s*(?:=\s*(\w+))?", code)
+    constants: dict[str, object] = dict(_DEFINE.findall("\n".join(headers)))
+    for body in re.findall(r"\benum\b[^{};]*\{([^{}]*)\}", code):
+        base, step = "0", -1
+        for name, value in re.findall(r"(\w+)\s*(?:=([^,]*))?", body):
+            base, step = (value.strip(), 0) if value else (base, step + 1)
+            constants[name] = base, step
+    formats = {name: constants.pop(name) for name in list(constants) if name.startswith("GGML_TYPE_")}
+    formats.pop("GGML_TYPE_COUNT", None)
+    types = [*_STRUCT.findall(code), *((name, kind) for kind, name in _TYPEDEF.findall(code))]
     return {
         "functions": functions,
         "ops": ops,
-        "formats": dict(formats),
-        "structs": {name: fields.split() for name, fields in _STRUCT.findall(code)},
+        "formats": {name.removeprefix("GGML_TYPE_"): value for name, value in formats.items()},
+        "types": {name: parts.split() for name, parts in types},
+        "constants": constants,
     }
 
 
