@@ -16,11 +16,13 @@ pybind11_add_module(_native NO_EXTRAS
     src/bindings/file.cpp
     src/bindings/graph.cpp
     src/bindings/module.cpp
+    src/bindings/program.cpp
     src/bindings/sampling.cpp
     src/bindings/text.cpp
     src/context.cpp
     src/kv_cache.cpp
     src/kv_edits.cpp
+    src/kv_windows.cpp
     src/sampler.cpp
     src/sentencepiece.cpp
 )

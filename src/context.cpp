@@ -19,20 +19,51 @@ Context::Planned Context::plan(const Pass &pass) const {
     Planned planned{make_owned(ggml_plan_free, ggml_plan_new, pass.graph, pass.output, &options), 1,
                     pass.embedding_width, pass.sees_ahead};
     ggml_shape shape;
+    ggml_type type;
+    check(ggml_graph_type(pass.graph, pass.output, &type));
     check(ggml_graph_shape(pass.graph, pass.output, &shape));
+    if (type != GGML_TYPE_F32 || shape.ne[shape.n_dims - 1] != GGML_TOKENS)
+        throw std::invalid_argument("A model's output is F32, with a row for each token.");
     for (int dim = 0; dim + 1 < shape.n_dims; dim++)
         planned.output_width *= static_cast<size_t>(shape.ne[dim]);
     return planned;
 }
 
 void Context::decode(const Batch &batch, bool rewind, float *result, ggml_control control) {
-    KvCache::Transaction transaction(cache_);
-    admit(batch, rewind, transaction);
-    for (size_t begin = 0, end; begin < batch.size(); begin = end) {
-        end = batch.piece_end(begin, static_cast<size_t>(options_.n_ubatch));
-        result += decode_piece(batch, begin, end, result, control) * output_width();
+    {
+        KvCache::Transaction transaction(cache_);
+        admit(batch, rewind, transaction, control);
+        for (size_t begin = 0, end; begin < batch.size(); begin = end) {
+            end = batch.piece_end(begin, static_cast<size_t>(options_.n_ubatch));
+            result += decode_piece(batch, begin, end, result, control) * output_width();
+        }
+        transaction.commit();
     }
-    transaction.commit();
+    for (const auto &[id, is_prompt] : admitted_) {
+        if (is_prompt) cache_.set_checkpoint(id);
+        cache_.free_unseen(id);
+    }
+}
+
+void Context::replay(int32_t id, size_t n_rows, const ggml_control &control) {
+    const auto [first, last] = cache_.rows_to_replay(id, n_rows);
+    if (first < last && planned_.embedding_width)
+        throw std::invalid_argument(
+            "After so long a rewind of a model with a window, decode a token before any embeddings.");
+    for (size_t begin = first, end; begin < last; begin = end) {
+        end = std::min(last, begin + static_cast<size_t>(options_.n_ubatch));
+        cache_.make_room_again(id, begin, end);
+        clear_piece();
+        segment_ids_.push_back(id);
+        segments_.push_back({static_cast<int32_t>(end - begin), static_cast<int32_t>(begin), nullptr});
+        for (size_t row = begin; row < end; row++) {
+            tokens_.push_back(cache_.sequence(id).rows[row].token);
+            positions_.push_back(cache_.sequence(id).rows[row].position);
+        }
+        run_piece(nullptr, control);
+        cache_.mark_found(id, begin, end);
+        cache_.free_unseen(id, {end, n_rows});
+    }
 }
 
 void Context::share(int32_t source, size_t first_row, size_t n_rows, int32_t target, size_t n_kept) {
@@ -52,16 +83,17 @@ void Context::share(int32_t source, size_t first_row, size_t n_rows, int32_t tar
     transaction.commit();
 }
 
-void Context::restore(int32_t id, const std::vector<int32_t> &positions, const uint8_t *rows) {
+void Context::restore(int32_t id, const std::vector<int32_t> &positions, const std::vector<Groups> &lost,
+                      const uint8_t *rows) {
     check_sequence_id(id);
     const size_t n_held = cache_.sequence(id).rows.size();
     cache_.check_token_count(cache_.token_count(), positions.size());
     cache_.check_length(id, n_held + positions.size());
     KvCache::Transaction transaction(cache_);
     transaction.include(id, n_held);
-    for (const int32_t position : positions) {
-        check_next_position(id, position);
-        cache_.append(id, position);
+    for (size_t i = 0; i < positions.size(); i++) {
+        check_next_position(id, positions[i]);
+        cache_.append(id, positions[i], kNoToken, i < lost.size() ? lost[i] & cache_.windowed_groups() : 0);
         cache_.write_last_row(id, rows);
         rows += cache_.bytes_per_token();
     }
@@ -76,7 +108,8 @@ void Context::check_next_position(int32_t id, int32_t position) const {
 }
 
 // Checks the whole batch before any of it is computed.
-void Context::admit(const Batch &batch, bool rewind, KvCache::Transaction &transaction) {
+void Context::admit(const Batch &batch, bool rewind, KvCache::Transaction &transaction,
+                    const ggml_control &control) {
     if (batch.embedding_width() != planned_.embedding_width) {
         throw std::invalid_argument("The batch has " + std::to_string(batch.embedding_width()) +
                                     " floats for each token, but the model reads " +
@@ -92,6 +125,7 @@ void Context::admit(const Batch &batch, bool rewind, KvCache::Transaction &trans
     struct End {
         size_t n_rows;
         int32_t position;
+        size_t n_new;
     };
     std::map<int32_t, End> ends;
     for (size_t i = 0; i < batch.size(); i++) {
@@ -105,6 +139,7 @@ void Context::admit(const Batch &batch, bool rewind, KvCache::Transaction &trans
                 const std::vector<KvCache::Row> &rows = cache_.sequence(id).rows;
                 end.n_rows = rewind && ends.size() == 1 ? cache_.n_rows_before(id, position) : rows.size();
                 end.position = end.n_rows ? rows[end.n_rows - 1].position : -1;
+                replay(id, end.n_rows, control);
                 transaction.include(id, end.n_rows);
             }
             if (position <= end.position) {
@@ -114,47 +149,25 @@ void Context::admit(const Batch &batch, bool rewind, KvCache::Transaction &trans
                                             std::to_string(end.position) +
                                             ". Positions must rise; kv_cache_seq_rm drops the old ones.");
             }
-            end = {end.n_rows + 1, position};
+            end = {end.n_rows + 1, position, end.n_new + 1};
         }
     }
 
     cache_.check_token_count(transaction.token_count(), batch.size());
-    for (const auto &[id, end] : ends) cache_.check_length(id, end.n_rows);
+    admitted_.clear();
+    for (const auto &[id, end] : ends) {
+        cache_.check_length(id, end.n_rows);
+        admitted_.emplace_back(id, end.n_new > 1);
+    }
 }
 
-size_t Context::decode_piece(const Batch &batch, size_t begin, size_t end, float *result,
-                             ggml_control control) {
-    // The engine wants each sequence's tokens together.
-    const auto owner = [&](size_t token) { return *batch.sequences(token).begin(); };
-    order_.resize(end - begin);
-    std::iota(order_.begin(), order_.end(), begin);
-    std::sort(order_.begin(), order_.end(),
-              [&](size_t a, size_t b) { return std::pair(owner(a), a) < std::pair(owner(b), b); });
-
+void Context::clear_piece() {
     for (auto *each : {&tokens_, &positions_, &outputs_, &segment_ids_}) each->clear();
     segments_.clear();
     embeddings_.clear();
-    places_.resize(end - begin);
-    for (const size_t token : order_) {
-        const int32_t id = owner(token);
-        if (segment_ids_.empty() || segment_ids_.back() != id) {
-            segment_ids_.push_back(id);
-            segments_.push_back({0, static_cast<int32_t>(cache_.sequence(id).rows.size()), nullptr});
-        }
-        segments_.back().n_tokens++;
-        cache_.append(id, batch.positions[token]);
-        places_[token - begin] = static_cast<int32_t>(positions_.size());
-        if (const size_t width = batch.embedding_width()) {
-            const float *row = &batch.embeddings[token * width];
-            embeddings_.insert(embeddings_.end(), row, row + width);
-        } else {
-            tokens_.push_back(batch.tokens[token]);
-        }
-        positions_.push_back(batch.positions[token]);
-    }
-    for (size_t token = begin; token < end; token++)
-        if (batch.wanted[token]) outputs_.push_back(places_[token - begin]);
+}
 
+void Context::run_piece(float *result, ggml_control control) {
     page_lists_.clear();
     for (const int32_t id : segment_ids_)
         for (const std::vector<int32_t> &pages : cache_.sequence(id).pages)
@@ -172,8 +185,44 @@ size_t Context::decode_piece(const Batch &batch, size_t begin, size_t end, float
                        static_cast<int32_t>(outputs_.size()),
                        outputs_.data(),
                        result,
-                       control};
+                       control,
+                       nullptr};
     check(ggml_plan_run(planned_.plan.get(), &run));
+}
+
+size_t Context::decode_piece(const Batch &batch, size_t begin, size_t end, float *result,
+                             ggml_control control) {
+    // The engine wants each sequence's tokens together.
+    const auto owner = [&](size_t token) { return *batch.sequences(token).begin(); };
+    order_.resize(end - begin);
+    std::iota(order_.begin(), order_.end(), begin);
+    std::sort(order_.begin(), order_.end(),
+              [&](size_t a, size_t b) { return std::pair(owner(a), a) < std::pair(owner(b), b); });
+
+    clear_piece();
+    places_.resize(end - begin);
+    for (const size_t token : order_) {
+        const int32_t id = owner(token);
+        if (segment_ids_.empty() || segment_ids_.back() != id) {
+            segment_ids_.push_back(id);
+            segments_.push_back({0, static_cast<int32_t>(cache_.sequence(id).rows.size()), nullptr});
+        }
+        segments_.back().n_tokens++;
+        cache_.append(id, batch.positions[token],
+                      batch.tokens.empty() || planned_.sees_ahead ? kNoToken : batch.tokens[token]);
+        places_[token - begin] = static_cast<int32_t>(positions_.size());
+        if (const size_t width = batch.embedding_width()) {
+            const float *row = &batch.embeddings[token * width];
+            embeddings_.insert(embeddings_.end(), row, row + width);
+        } else {
+            tokens_.push_back(batch.tokens[token]);
+        }
+        positions_.push_back(batch.positions[token]);
+    }
+    for (size_t token = begin; token < end; token++)
+        if (batch.wanted[token]) outputs_.push_back(places_[token - begin]);
+
+    run_piece(result, control);
 
     for (const int32_t id : batch.sequences(begin))
         if (id != owner(begin))

@@ -37,7 +37,8 @@ public:
     // `target` keeps its first n_kept rows, and then gets those of `source`.
     void share(int32_t source, size_t first_row, size_t n_rows, int32_t target, size_t n_kept);
     // Appends rows that KvCache::read_row gave.
-    void restore(int32_t id, const std::vector<int32_t> &positions, const uint8_t *rows);
+    void restore(int32_t id, const std::vector<int32_t> &positions, const std::vector<Groups> &lost,
+                 const uint8_t *rows);
 
 private:
     struct Planned {
@@ -48,7 +49,12 @@ private:
 
     Planned plan(const Pass &pass) const;
     void check_next_position(int32_t id, int32_t position) const;
-    void admit(const Batch &batch, bool rewind, KvCache::Transaction &transaction);
+    void admit(const Batch &batch, bool rewind, KvCache::Transaction &transaction,
+               const ggml_control &control);
+    // Computes again what window layers have freed, and a token after the first n_rows would see.
+    void replay(int32_t id, size_t n_rows, const ggml_control &control);
+    void clear_piece();
+    void run_piece(float *result, ggml_control control);
     // Returns how many rows of `result` it wrote.
     size_t decode_piece(const Batch &batch, size_t begin, size_t end, float *result, ggml_control control);
 
@@ -63,6 +69,8 @@ private:
     std::vector<float> embeddings_;
     std::vector<ggml_segment> segments_;
     std::vector<const int32_t *> page_lists_;
+    std::vector<std::pair<int32_t, bool>>
+        admitted_;  // each sequence of the batch, and whether it gets a prompt
 };
 
 }  // namespace llama_cpp

@@ -59,7 +59,7 @@ void KvCache::Transaction::include(int32_t id, size_t n_kept) {
     const Sequence &tail = saved_.emplace_back(std::move(saved)).tail;
     for (const Row &row : tail.rows) cache_.cells_.hold(row.cell);
     for (size_t group = 0; group < tail.pages.size(); group++)
-        for (const int32_t page : tail.pages[group]) cache_.pages_[group].hold(page);
+        for (const int32_t page : tail.pages[group]) cache_.hold_page(group, page);
     cache_.truncate(sequence, n_kept);
 }
 
@@ -151,18 +151,23 @@ std::pair<size_t, size_t> KvCache::rows_in(int32_t id, int32_t p0, int32_t p1) c
     return {begin, std::max(begin, p1 < 0 ? sequence(id).rows.size() : n_rows_before(id, p1))};
 }
 
-void KvCache::append(int32_t id, int32_t position) {
+void KvCache::append(int32_t id, int32_t position, int32_t token, Groups lost) {
     Sequence &sequence = open(id);
-    own_page(sequence, sequence.rows.size());
+    own_page(sequence, sequence.rows.size(), lost);
     make_room(sequence.rows);
     const int32_t cell = cells_.lowest_free();
     cells_.hold(cell);
-    sequence.rows.push_back({position, cell});
+    sequence.rows.push_back({position, cell, token, lost});
 }
 
 void KvCache::append_shared(int32_t source, size_t first_row, size_t n_rows, int32_t target) {
     Sequence &to = open(target);
-    append_rows(sequence(source), first_row, n_rows, to);
+    const Sequence &from = sequence(source);
+    const size_t n_held = to.rows.size();
+    const bool has_same_past =
+        first_row == n_held && (n_held == 0 || from.rows[n_held - 1].cell == to.rows[n_held - 1].cell);
+    append_rows(from, first_row, n_rows, to);
+    if (!has_same_past) forget_tokens(to, n_held);
 }
 
 void KvCache::append_rows(const Sequence &from, size_t first_row, size_t n_rows, Sequence &to) {
@@ -171,10 +176,10 @@ void KvCache::append_rows(const Sequence &from, size_t first_row, size_t n_rows,
         if (row % kPageRows == 0 && at % kPageRows == 0) {
             for (size_t group = 0; group < pages_.size(); group++) {
                 to.pages[group].push_back(from.pages[group][row / kPageRows]);
-                pages_[group].hold(to.pages[group].back());
+                hold_page(group, to.pages[group].back());
             }
         } else {
-            own_page(to, at);
+            own_page(to, at, lost_by_all(from, row, count));
             copy_rows(from, row, to, at, count);
         }
         for (const size_t end = row + count; row < end; row++) {
@@ -182,6 +187,7 @@ void KvCache::append_rows(const Sequence &from, size_t first_row, size_t n_rows,
             cells_.hold(to.rows.back().cell);
         }
     }
+    to.checkpoint = std::max(to.checkpoint, std::min(from.checkpoint, to.rows.size()));
 }
 
 void KvCache::remove(int32_t id, int32_t p0, int32_t p1) {
@@ -198,8 +204,9 @@ void KvCache::remove(int32_t id, int32_t p0, int32_t p1) {
 void KvCache::read_row(int32_t id, size_t row, uint8_t *bytes) const {
     for (size_t group = 0; group < pages_.size(); group++) {
         std::vector<uint8_t> keys(key_bytes(group)), values(row_bytes(group) - keys.size());
-        check(ggml_cache_read_row(store_, static_cast<int32_t>(group), locate(sequence(id).pages[group], row),
-                                  keys.data(), values.data()));
+        if (!(sequence(id).rows[row].lost & bit_of(group)))
+            check(ggml_cache_read_row(store_, static_cast<int32_t>(group),
+                                      locate(sequence(id).pages[group], row), keys.data(), values.data()));
         bytes = std::copy(values.begin(), values.end(), std::copy(keys.begin(), keys.end(), bytes));
     }
 }
@@ -207,6 +214,7 @@ void KvCache::read_row(int32_t id, size_t row, uint8_t *bytes) const {
 void KvCache::write_last_row(int32_t id, const uint8_t *bytes) {
     const Sequence &own = sequence(id);
     for (size_t group = 0; group < pages_.size(); bytes += row_bytes(group++)) {
+        if (own.rows.back().lost & bit_of(group)) continue;
         const std::vector<uint8_t> keys(bytes, bytes + key_bytes(group)),
             values(bytes + keys.size(), bytes + row_bytes(group));
         check(ggml_cache_write_row(store_, static_cast<int32_t>(group),
@@ -238,8 +246,13 @@ int32_t KvCache::take_page(size_t group) {
     return page;
 }
 
+void KvCache::hold_page(size_t group, int32_t page) {
+    if (page != kNoPage) pages_[group].hold(page);
+}
+
 void KvCache::release_page(size_t group, int32_t page) noexcept {
-    if (pages_[group].release(page)) ggml_cache_drop_page(store_, static_cast<int32_t>(group), page);
+    if (page != kNoPage && pages_[group].release(page))
+        ggml_cache_drop_page(store_, static_cast<int32_t>(group), page);
 }
 
 void KvCache::release(Sequence &sequence, size_t n_rows_kept, size_t n_pages_kept) noexcept {
@@ -254,13 +267,13 @@ void KvCache::truncate(Sequence &sequence, size_t n_rows) noexcept {
     release(sequence, n_rows, pages_for(n_rows));
 }
 
-void KvCache::own_page(Sequence &sequence, size_t row) {
+void KvCache::own_page(Sequence &sequence, size_t row, Groups spared) {
     const size_t index = row / kPageRows;
     for (size_t group = 0; group < pages_.size(); group++) {
         std::vector<int32_t> &pages = sequence.pages[group];
-        if (index == pages.size()) {
-            make_room(pages);
-            pages.push_back(take_page(group));
+        if (index == pages.size()) pages.push_back(kNoPage);
+        if (pages[index] == kNoPage) {
+            if (!(spared & bit_of(group))) pages[index] = take_page(group);
         } else if (pages_[group].is_shared(pages[index])) {
             const auto n_rows =
                 static_cast<int32_t>(std::min(kPageRows, sequence.rows.size() - index * kPageRows));
@@ -279,8 +292,11 @@ void KvCache::copy_rows(const Sequence &source, size_t from, const Sequence &tar
     for (size_t count; n_rows > 0; from += count, to += count, n_rows -= count) {
         count = run_length(from, to, n_rows);
         for (size_t group = 0; group < pages_.size(); group++) {
-            check(ggml_cache_copy_rows(store_, static_cast<int32_t>(group), locate(source.pages[group], from),
-                                       locate(target.pages[group], to), static_cast<int32_t>(count)));
+            const ggml_cache_row read = locate(source.pages[group], from),
+                                 written = locate(target.pages[group], to);
+            if (read.page == kNoPage || written.page == kNoPage) continue;
+            check(ggml_cache_copy_rows(store_, static_cast<int32_t>(group), read, written,
+                                       static_cast<int32_t>(count)));
         }
     }
 }
@@ -290,12 +306,15 @@ void KvCache::remove_rows(Sequence &sequence, size_t begin, size_t end) {
     std::vector<Row> &rows = sequence.rows;
     const size_t n_moved = rows.size() - end;
     // All pages first: taking one may fail, and no row must have moved by then.
-    for (size_t row = begin; row < begin + n_moved; row += kPageRows - row % kPageRows)
-        own_page(sequence, row);
+    for (size_t row = begin, n; row < begin + n_moved; row += n) {
+        n = run_length(row, row, begin + n_moved - row);
+        own_page(sequence, row, lost_by_all(sequence, row + end - begin, n));
+    }
     copy_rows(sequence, end, sequence, begin, n_moved);
     std::rotate(rows.begin() + static_cast<ptrdiff_t>(begin), rows.begin() + static_cast<ptrdiff_t>(end),
                 rows.end());
     truncate(sequence, begin + n_moved);
+    forget_tokens(sequence, begin);
 }
 
 }  // namespace llama_cpp

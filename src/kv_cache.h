@@ -1,6 +1,8 @@
 // Which pages hold which rows of each sequence. The engine holds the pages themselves.
 //
 // A sequence's rows are dense and in position order. Pages are shared between sequences and copied on write.
+// Layers with a window give back the pages that they no longer see. That renumbers nothing: the rows are
+// marked as lost, and are computed again from their tokens if a rewind needs them.
 #pragma once
 
 #include <map>
@@ -15,6 +17,10 @@ struct ContextFull : std::runtime_error {
 };
 
 constexpr size_t kPageRows = GGML_PAGE_ROWS;
+constexpr int32_t kNoPage = -1, kNoToken = -1;
+
+using Groups = uint32_t;  // a bit for each of the first groups of layers; later ones keep all their pages
+inline Groups bit_of(size_t group) { return group < 32 ? Groups{1} << group : 0; }
 
 inline ggml_cache_row locate(const std::vector<int32_t> &pages, size_t row) {
     return {pages[row / kPageRows], static_cast<int32_t>(row % kPageRows)};
@@ -40,12 +46,16 @@ class KvCache {
 public:
     struct Row {
         int32_t position;
-        int32_t cell;  // the same in every sequence that got this row by sharing, so that it counts once
+        int32_t cell;   // the same in every sequence that got this row by sharing, so that it counts once
+        int32_t token;  // or kNoToken, if decoding it again after the rows before would not give this row
+        Groups lost;
     };
 
     struct Sequence {
         std::vector<Row> rows;
-        std::vector<std::vector<int32_t>> pages;  // for each group of layers
+        std::vector<std::vector<int32_t>>
+            pages;              // for each group of layers; kNoPage only if its rows are all lost
+        size_t checkpoint = 0;  // the last prompt's end, whose window is kept too
     };
 
     struct Limits {
@@ -95,7 +105,7 @@ public:
     size_t n_rows_before(int32_t id, int32_t position) const;
 
     // Makes room for one more row, for the engine to write.
-    void append(int32_t id, int32_t position);
+    void append(int32_t id, int32_t position, int32_t token, Groups lost = 0);
     // Adds rows of `source` to the end of `target`.
     void append_shared(int32_t source, size_t first_row, size_t n_rows, int32_t target);
 
@@ -110,6 +120,19 @@ public:
     // A row is bytes_per_token() long: for each group its keys, then its values, as the engine gives them.
     void read_row(int32_t id, size_t row, uint8_t *bytes) const;
     void write_last_row(int32_t id, const uint8_t *bytes);
+
+    // Windows.
+    Groups windowed_groups() const;
+    void set_checkpoint(int32_t id) noexcept;
+    // Keeps the windows that end at the sequence's end, at its checkpoint, and at each of `also`.
+    void free_unseen(int32_t id, std::initializer_list<size_t> also = {}) noexcept;
+    // The rows to decode again before a token can follow the first n_rows. Throws if their tokens are not
+    // known.
+    std::pair<size_t, size_t> rows_to_replay(int32_t id, size_t n_rows) const;
+    // Gives rows their pages back, and once they are written, their standing.
+    void make_room_again(int32_t id, size_t begin, size_t end);
+    void mark_found(int32_t id, size_t begin, size_t end);
+    void set_tokens(int32_t id, const std::vector<int32_t> &tokens);
 
 private:
     struct Pick {
@@ -137,8 +160,13 @@ private:
     void release_page(size_t group, int32_t page) noexcept;
     void release(Sequence &sequence, size_t n_rows_kept, size_t n_pages_kept) noexcept;
     void truncate(Sequence &sequence, size_t n_rows) noexcept;
-    // Makes the page of `row` this sequence's own; it may be the page after the last.
-    void own_page(Sequence &sequence, size_t row);
+    // Makes the page of `row` this sequence's own; it may be the page after the last. `spared` groups need
+    // none.
+    void own_page(Sequence &sequence, size_t row, Groups spared);
+    void hold_page(size_t group, int32_t page);
+    size_t window_of(size_t group) const;
+    static Groups lost_by_all(const Sequence &sequence, size_t first_row, size_t n_rows);
+    static void forget_tokens(Sequence &sequence, size_t first_row);
     void copy_rows(const Sequence &source, size_t from, const Sequence &target, size_t to, size_t n_rows);
     void remove_rows(Sequence &sequence, size_t begin, size_t end);
 

@@ -29,6 +29,13 @@ void KvCache::copy(int32_t source, int32_t target, int32_t p0, int32_t p1) {
 
     Draft merged(*this);
     gather(picks, merged);
+    const auto n_alike = [&](const Sequence &other) {
+        const auto ends =
+            std::mismatch(merged.rows.begin(), merged.rows.end(), other.rows.begin(), other.rows.end(),
+                          [](const Row &a, const Row &b) { return a.cell == b.cell; });
+        return static_cast<size_t>(ends.first - merged.rows.begin());
+    };
+    forget_tokens(merged, std::max(n_alike(to), n_alike(from)));
     std::swap<Sequence>(to, merged);
 }
 
@@ -38,7 +45,7 @@ void KvCache::move(int32_t id, int32_t p0, int32_t p1, int32_t divisor, int32_t 
     std::vector<Pick> picks;
     size_t n_freed = 0, n_split = 0;  // a row that moves is no longer the one that other sequences hold
     for (size_t row = 0; row < own.rows.size(); row++) {
-        const auto [before, cell] = own.rows[row];
+        const int32_t before = own.rows[row].position, cell = own.rows[row].cell;
         const int64_t after = row >= begin && row < end ? int64_t{before} / divisor + delta : before;
         if (after > INT32_MAX)
             throw std::invalid_argument("The position " + std::to_string(before) + " would move past " +
@@ -77,20 +84,26 @@ void KvCache::reposition(Sequence &sequence, const std::vector<Pick> &picks) {
     const auto delta_of = [&](size_t row) { return picks[row].position - rows[row].position; };
     // All pages first: taking one may fail, and no key must have turned by then.
     for (size_t row = 0; row < rows.size(); row++)
-        if (delta_of(row)) own_page(sequence, row);
+        if (delta_of(row)) own_page(sequence, row, rows[row].lost);
     cells_.reserve(rows.size());
+    size_t n_unmoved = 0;
+    while (n_unmoved < rows.size() && picks[n_unmoved].row == n_unmoved && !delta_of(n_unmoved)) n_unmoved++;
+    forget_tokens(sequence, n_unmoved);
 
     for (size_t first = 0, end; first < rows.size(); first = end) {
         const int32_t delta = delta_of(first);
         for (end = first + 1; end < rows.size() && end % kPageRows && delta_of(end) == delta;) end++;
         if (delta == 0) continue;
-        for (size_t group = 0; group < pages_.size(); group++)
-            check(ggml_cache_shift_rows(store_, static_cast<int32_t>(group),
-                                        locate(sequence.pages[group], first),
+        for (size_t group = 0; group < pages_.size(); group++) {
+            const ggml_cache_row start = locate(sequence.pages[group], first);
+            if (start.page == kNoPage) continue;
+            check(ggml_cache_shift_rows(store_, static_cast<int32_t>(group), start,
                                         static_cast<int32_t>(end - first), delta));
+        }
         for (size_t row = first; row < end; row++) {
             cells_.release(rows[row].cell);
-            rows[row] = {picks[row].position, cells_.lowest_free()};
+            rows[row].position = picks[row].position;
+            rows[row].cell = cells_.lowest_free();
             cells_.hold(rows[row].cell);
         }
     }

@@ -5,7 +5,7 @@ import numpy as np
 
 from llama_cpp import _native
 from llama_cpp.architectures import find_architecture
-from llama_cpp.builder import Graph, Weights
+from llama_cpp.building import ModelGraph, Weights
 from llama_cpp.gguf_file import GGUFFile
 from llama_cpp.hyperparams import Hyperparams
 from tiny_models import finish
@@ -15,15 +15,16 @@ F32, F16 = 0, 1
 
 
 def open_graph(path, isa, repack=True):
-    file, graph, backend = GGUFFile(path), Graph(), _native.Backend(isa, repack)
+    file, backend = GGUFFile(path), _native.Backend(isa, repack)
+    graph = ModelGraph(backend)
     weights = Weights(graph, file, dict(zip(file.tensors, backend.assign(file.native), strict=True)))
     return file, graph, weights, backend
 
 
 def plan(output, backend, *, n_threads=2, n_ubatch=512, cache=F16):
-    output.graph.load_weights(n_threads)
+    output._native.load_weights(n_threads)
     sizes = {"n_ubatch": n_ubatch, "n_threads": n_threads, "n_threads_batch": n_threads}
-    return _native.Context(output.graph, output.id, [backend], type_k=cache, type_v=cache, **sizes)
+    return _native.Context(output._native, output._id, [backend], type_k=cache, type_v=cache, **sizes)
 
 
 def open_llama(path, isa=None, repack=True, **options):

@@ -10,22 +10,41 @@ logger = logging.getLogger(__name__)
 
 # A repacked model is private memory, which the system cannot page out as it can a mapped file.
 REPACK_MEMORY_SHARE = 0.75
+# What recoding may add unasked, so that memory stays within 1.1 times the file and 200 MB.
+RECODE_SHARE, RECODE_BYTES = 0.1, 48 << 20
 
 
-def open_backend(repack: bool = True) -> _native.Backend:
+def open_backend(repack: bool = True, model_bytes: int = 0) -> _native.Backend:
     """The CPU, on its fastest path unless `LLAMA_CPP_CPU` names a slower one."""
+    recodes = _switch("LLAMA_CPP_RECODE")
+    spare = int(RECODE_SHARE * model_bytes) + RECODE_BYTES if recodes is None else recodes << 62
     try:
-        return _native.Backend(os.environ.get("LLAMA_CPP_CPU", "").strip() or None, repack)
+        return _native.Backend(os.environ.get("LLAMA_CPP_CPU", "").strip() or None, repack, spare)
     except ArgumentError as error:
         raise ArgumentError(f"LLAMA_CPP_CPU is wrong. {error}") from None
 
 
-def repacks(model_bytes: int) -> bool:
-    setting = os.environ.get("LLAMA_CPP_REPACK", "").strip()
+def backends() -> list[str]:
+    """The names that `Graph` takes on this machine: the CPU as a model uses it, and each of its paths."""
+    return ["cpu", *(f"cpu:{isa}" for isa in _native.supported_isas())]
+
+
+def open_named(name: str) -> _native.Backend:
+    if name not in backends():
+        raise ArgumentError(f"There is no back end {name!r} here. There are: {', '.join(backends())}.")
+    return open_backend() if name == "cpu" else _native.Backend(name.removeprefix("cpu:"))
+
+
+def _switch(variable: str) -> bool | None:
+    setting = os.environ.get(variable, "").strip()
     if setting not in ("", "0", "1"):
-        raise ArgumentError(f"LLAMA_CPP_REPACK is 0 or 1, not {setting!r}.")
-    if setting:
-        return setting == "1"
+        raise ArgumentError(f"{variable} is 0 or 1, not {setting!r}.")
+    return setting == "1" if setting else None
+
+
+def repacks(model_bytes: int) -> bool:
+    if (setting := _switch("LLAMA_CPP_REPACK")) is not None:
+        return setting
     fits = model_bytes <= REPACK_MEMORY_SHARE * _native.memory_limit()
     if not fits:
         logger.info("The model is large for this machine's memory, so it runs from the mapped file.")

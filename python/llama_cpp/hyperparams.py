@@ -28,9 +28,7 @@ class Hyperparams:
     head_size: int
     rms_eps: float
     rope: Rope
-    # The model looks back at most this many positions. The engine always looks at all of them, so it is
-    # right only for sequences of up to this length.
-    sliding_window: int | None = None
+    sliding_window: int | None = None  # how many positions a token sees, its own among them
 
     @classmethod
     def from_file(cls, file: GGUFFile) -> Self:
@@ -51,7 +49,7 @@ class Hyperparams:
         window = keys.count("attention.sliding_window", 0, least=0) or None
         hyperparams = cls(
             n_vocab=keys.count("vocab_size", _implied_vocab_size(file), most=MAX_WIDTH),
-            n_ctx_train=min(n_ctx_train, window or n_ctx_train),
+            n_ctx_train=n_ctx_train,
             n_embd=n_embd,
             n_layer=keys.count("block_count", most=MAX_LAYERS),
             n_ff=_layer_count(keys, "feed_forward_length", most=MAX_WIDTH),

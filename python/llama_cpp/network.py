@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from . import _native, arguments
 from .architectures import find_architecture
 from .backends import open_backend, repacks
-from .builder import Graph, Tensor, Weights
+from .building import ModelGraph, Tensor, Weights
 from .errors import ADAPTER_WAY_OUT, ModelFileError, UnsupportedError
 from .fingerprint import fingerprint
 from .gguf_file import GGUFFile
@@ -39,7 +39,7 @@ class Network:
             )
         self.adapters: list[Adapter] = []  # of all contexts; it only grows
         self.repacks = repacks(file.n_bytes)
-        self.backend = open_backend(self.repacks)
+        self.backend = open_backend(self.repacks, file.n_bytes)
         # Loading gives back the memory of a file that is not mapped, so all that is read of it is read now.
         self._read = functools.cache(file.tensor_values)
         self._fingerprint = None if file.use_mmap else fingerprint(file)
@@ -55,23 +55,24 @@ class Network:
         return self._fingerprint
 
     def describe(self, rope: Rope, variant: Variant) -> Tensor:
-        """The output of a new graph of the forward pass."""
-        graph = Graph(variant)
+        """The output of a new graph of the forward pass, whose weights are loaded."""
+        graph = ModelGraph(self.backend, variant)
         weights = Weights(graph, self.file, self._weights, self._read)
         logits = self._architecture.forward(graph, replace(self.hyperparams, rope=rope), weights)
-        if unused := sorted(self.file.tensors.keys() - weights.used):
+        if unused := sorted(self.file.tensors.keys() - weights._used):
             raise UnsupportedError(
                 f"'{self.file.path.name}' has {len(unused)} tensor(s) that its architecture does not use, "
                 f"such as '{unused[0]}'. Running without them would give wrong answers."
             )
-        assert graph.hidden is not None
-        return graph.hidden if variant.gives == "hidden" else logits
+        assert graph._hidden is not None
+        graph._native.load_weights(self._n_threads)
+        return graph._hidden if variant.gives == "hidden" else logits
 
     def _load(self, variant: Variant) -> None:
-        self.describe(self.hyperparams.rope, variant).graph.load_weights(self._n_threads)
+        self.describe(self.hyperparams.rope, variant)
 
     def lock_memory(self) -> None:
-        self.describe(self.hyperparams.rope, Variant()).graph.lock_weights()
+        self.describe(self.hyperparams.rope, Variant())._native.lock_weights()
 
     def load_lora(self, path: str | os.PathLike[str], scale: float) -> Adapter:
         from .adapters import read_lora

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from .arguments import INT32_MAX
-from .builder import Tensor
+from .building import Tensor
 from .constants import LLAMA_POOLING_TYPE_NONE, LLAMA_POOLING_TYPE_UNSPECIFIED, PoolingType
 from .description import architecture_keys
 from .hyperparams import Hyperparams
@@ -41,10 +41,6 @@ def _limit(hyperparams: Hyperparams, n_ctx_asked: int, n_ctx: int) -> Limit:
     else:
         advice = "That is the model's trained length. Shorten the prompt, or set n_ctx to go past it."
         limit = Limit(hyperparams.n_ctx_train, advice)
-    if (window := hyperparams.sliding_window) and window <= limit.n_tokens:
-        return Limit(
-            window, "That is the model's sliding window, which no setting lifts. Shorten the prompt."
-        )
     return limit
 
 
@@ -58,8 +54,8 @@ def _pooling(network: Network, params: ContextParams) -> PoolingType:
 def _compile(network: Network, params: ContextParams, output: Tensor) -> _native.Context:
     n_threads, n_threads_batch = thread_counts(params)
     return _native.Context(
-        output.graph,
-        output.id,
+        output._native,
+        output._id,
         [network.backend],
         n_ubatch=min(params.n_ubatch, params.n_batch),
         n_threads=n_threads,
@@ -94,9 +90,16 @@ class Plan:
         """Decode with `variant` from now on. The cache keeps its rows."""
         if variant != self._variant:
             output = self.network.describe(self.rope, variant)
+            if self._variant is None or not self._variant.computes_like(variant):
+                for seq_id in self.native.seq_ids():
+                    self.native.set_tokens(seq_id, [])
             self._variant = None  # in case Ctrl-C comes between the next two lines
-            self.native.plan_again(output.graph, output.id)
+            self.native.plan_again(output._native, output._id)
             self._variant = variant
+
+    def computes_with(self, adapters: tuple[Adapter, ...]) -> bool:
+        """Whether these adapters, and nothing else, went into the rows that can be computed again."""
+        return self._variant is not None and self._variant.computes_like(Variant(adapters))
 
     def logits_of(self, hidden: NDArray[np.float32], adapters: tuple[Adapter, ...]) -> NDArray[np.float32]:
         """Runs the output matrix alone."""

@@ -1,7 +1,7 @@
 """Rotary position embedding, and its scaling past the trained length."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +15,16 @@ BETA_FAST, BETA_SLOW = 32.0, 1.0  # the YaRN paper's
 
 @dataclass(frozen=True)
 class Rope:
-    """Turns neighbouring pairs among a head's first `n_dims` values.
+    """Turns pairs among a head's first `n_dims` values: neighbours, or with `pairs_halves`, i and i + n_dims / 2.
 
     Pair i's angle is `position * scale * base ** (-2i / n_dims) / factors()[i]`, and its cosine and sine are
     multiplied by `gain`.
     """
 
     n_dims: int
-    base: float
+    base: float = 10000.0
+    _: KW_ONLY
+    pairs_halves: bool = False
     scale: float = 1.0
     attn_factor: float = 1.0
     # YaRN spares the pairs that turn over `beta_fast` times in `n_ctx_orig` positions from the scale, and

@@ -22,3 +22,7 @@ class Variant(NamedTuple):
     # "hidden" is the last layer's normed output, which the output matrix turns into logits.
     reads: Literal["tokens", "embeddings", "hidden"] = "tokens"
     gives: Literal["logits", "hidden"] = "logits"
+
+    def computes_like(self, other: "Variant") -> bool:
+        """Whether the same tokens give both the same cache rows."""
+        return self._replace(reads=other.reads, gives=other.gives) == other

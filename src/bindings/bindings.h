@@ -13,6 +13,7 @@ namespace py = pybind11;
 
 void bind_file(py::module_ &module);
 void bind_graph(py::module_ &module);
+void bind_program(py::module_ &module);
 void bind_context(py::module_ &module);
 void bind_sampling(py::module_ &module);
 void bind_text(py::module_ &module);

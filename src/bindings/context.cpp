@@ -63,14 +63,15 @@ public:
         without_gil([&] { call(context_); });
     }
 
-    py::tuple rows(int32_t id) {
+    template <auto First, auto Second>
+    py::tuple columns(int32_t id) {
         const std::vector<KvCache::Row> held = cache().sequence(id).rows;
-        Array<int32_t> positions(static_cast<py::ssize_t>(held.size())), cells(positions.size());
+        Array<int32_t> first(static_cast<py::ssize_t>(held.size())), second(first.size());
         for (size_t i = 0; i < held.size(); i++) {
-            positions.mutable_data()[i] = held[i].position;
-            cells.mutable_data()[i] = held[i].cell;
+            first.mutable_data()[i] = held[i].*First;
+            second.mutable_data()[i] = static_cast<int32_t>(held[i].*Second);
         }
-        return py::make_tuple(positions, cells);
+        return py::make_tuple(first, second);
     }
 
     Array<uint8_t> read_rows(int32_t id, uint32_t first, uint32_t n) {
@@ -86,11 +87,12 @@ public:
         return bytes;
     }
 
-    void restore_rows(int32_t id, const Array<int32_t> &positions, const Array<uint8_t> &bytes) {
+    void restore_rows(int32_t id, const Array<int32_t> &positions, const Array<uint8_t> &bytes,
+                      const std::vector<Groups> &lost) {
         const std::vector<int32_t> copied = to_vector(positions);
         if (static_cast<size_t>(bytes.size()) != copied.size() * cache().bytes_per_token())
             throw std::invalid_argument("The bytes are not one row for each position.");
-        edit([&](Context &context) { context.restore(id, copied, bytes.data()); });
+        edit([&](Context &context) { context.restore(id, copied, lost, bytes.data()); });
     }
 
     void start_profile() { profile_ = idle().start_profile(); }
@@ -180,9 +182,14 @@ void bind_context(py::module_ &module) {
                  self.edit([&](Context &context) { context.cache().move(id, p0, p1, divisor, delta); });
              })
         .def("seq_ids", [](Self &self) { return self.cache().ids(); })
-        .def("seq_rows", &Self::rows)
+        .def("seq_rows", &Self::columns<&KvCache::Row::position, &KvCache::Row::cell>)
+        .def("seq_marks", &Self::columns<&KvCache::Row::token, &KvCache::Row::lost>)
+        .def("set_tokens", [](Self &self, int32_t id,
+                              const std::vector<int32_t> &tokens) { self.cache().set_tokens(id, tokens); })
+        .def_property_readonly("has_windows", [](Self &self) { return self.cache().windowed_groups() != 0; })
         .def("read_rows", &Self::read_rows)
-        .def("restore_rows", &Self::restore_rows)
+        .def("restore_rows", &Self::restore_rows, "seq_id"_a, "positions"_a, "rows"_a,
+             "lost"_a = std::vector<Groups>())
         .def("seq_length", [](Self &self, int32_t id) { return self.cache().sequence(id).rows.size(); })
         .def("seq_pos_max", [](Self &self, int32_t id) {
             const std::vector<KvCache::Row> &rows = self.cache().sequence(id).rows;

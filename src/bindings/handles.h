@@ -26,6 +26,7 @@ struct Weight {
 struct Graph {
     std::vector<std::shared_ptr<Weight>> weights;
     Owned<ggml_graph> graph = make_owned(ggml_graph_free, ggml_graph_new);
+    std::vector<size_t> input_bytes;  // of each ggml_input
     size_t embedding_width = 0;
     bool sees_ahead = false;
 };

@@ -123,6 +123,7 @@ PYBIND11_MODULE(_native, module) {
 
     bind_file(module);
     bind_graph(module);
+    bind_program(module);
     bind_context(module);
     bind_sampling(module);
     bind_text(module);

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..builder import Graph, Tensor, Weights
+from ..building import ModelGraph, Tensor, Weights
 from ..errors import ModelFileError, UnsupportedError
 from ..hyperparams import Hyperparams
 
@@ -41,7 +41,7 @@ class TensorMap(Protocol):
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
     name: str  # as in `general.architecture`
-    forward: Callable[[Graph, Hyperparams, Weights], Tensor]
+    forward: Callable[[ModelGraph, Hyperparams, Weights], Tensor]
     rope_type: int
     # For conversion: the `model_type`s of config.json, what reads that file, and the tensors' sources.
     model_types: tuple[str, ...]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ..builder import Graph, Tensor, Weights
+from ..building import ModelGraph, Tensor, Weights
 from ..hyperparams import Hyperparams
 from . import ROPE_NEIGHBOURS, Architecture, TensorMap, register
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ..convert.checkpoint import Checkpoint
 
 
-def forward(g: Graph, hp: Hyperparams, w: Weights) -> Tensor:
+def forward(g: ModelGraph, hp: Hyperparams, w: Weights) -> Tensor:
     d, d_head, d_ff = hp.n_embd, hp.head_size, hp.n_ff
     d_q, d_kv = hp.n_head * d_head, hp.n_head_kv * d_head
 
@@ -30,7 +30,7 @@ def forward(g: Graph, hp: Hyperparams, w: Weights) -> Tensor:
         k = g.heads(project(h, blk, "attn_k", d_kv), d_head)
         v = g.heads(project(h, blk, "attn_v", d_kv), d_head)
         q, k = g.rope(q, hp.rope, factors), g.rope(k, hp.rope, factors)
-        x = x + project(g.attention(q, k, v), blk, "attn_output", d)
+        x = x + project(g.attention(q, k, v, window=hp.sliding_window), blk, "attn_output", d)
 
         h = g.rms_norm(x, blk("ffn_norm", d), hp.rms_eps)
         gate, up = project(h, blk, "ffn_gate", d_ff), project(h, blk, "ffn_up", d_ff)

@@ -30,6 +30,7 @@ def save(path: Path, plan: Plan, adapters: tuple[Adapter, ...], state: State) ->
     arrays: dict[str, NDArray[Any]] = {
         "tokens": np.array(state.tokens, "<i4"),
         "runs": np.array(runs, "<i4"),
+        **rows.marks(plan.native, keeps_tokens=plan.computes_with(adapters)),
         **_output_arrays(state.output),
     }
     header = {
@@ -59,6 +60,8 @@ def load(path: Path, plan: Plan, adapters: tuple[Adapter, ...], max_seq_id: int)
 _DTYPES = {
     "tokens": "<i4",
     "runs": "<i4",
+    "row_tokens": "<i4",
+    "row_losses": "<i4",
     "wanted": "u1",
     "logits": "<f4",
     "embeddings": "<f4",
@@ -84,7 +87,7 @@ def _restore(reader: container.Reader, plan: Plan, adapters: tuple[Adapter, ...]
     }
     runs = [rows.Run(*run) for run in arrays["runs"].reshape(-1, len(rows.Run._fields)).tolist()]
     _check_room(reader.name, runs, plan, max_seq_id)
-    rows.restore(plan.native, runs, reader)
+    rows.restore(plan.native, runs, arrays, reader)
     if reader.n_left:
         raise reader.damaged("its body holds more than its header describes")
     return State(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ... import _native
@@ -59,12 +60,27 @@ def dump(cache: _native.Context, runs: list[Run]) -> Iterator[NDArray[Any]]:
                 yield cache.read_rows(seq_id, first_row + start, count)
 
 
-def restore(cache: _native.Context, runs: list[Run], reader: Reader) -> None:
+def marks(cache: _native.Context, *, keeps_tokens: bool) -> dict[str, NDArray[Any]]:
+    """With windows: what each row of each run can be computed again from, and which layers have freed it."""
+    if not cache.has_windows or not cache.seq_ids():
+        return {}
+    tokens, lost = np.concatenate(
+        [cache.seq_marks(seq_id) for seq_id in cache.seq_ids()], axis=1, dtype="<i4"
+    )
+    return {"row_tokens": tokens, "row_losses": lost} if keeps_tokens else {"row_losses": lost}
+
+
+def restore(cache: _native.Context, runs: list[Run], arrays: dict[str, NDArray[Any]], reader: Reader) -> None:
+    tokens, lost = (arrays.get(name, np.empty(0, "<i4")) for name in ("row_tokens", "row_losses"))
     for seq_id, n_rows, source, first_row in runs:
+        own_lost, lost = lost[:n_rows].view("<u4"), lost[n_rows:]
         if source != STORED:
             cache.seq_share(source, seq_id, n_rows, first_row, n_kept=cache.seq_length(seq_id))
             continue
         positions = reader.read("<i4", n_rows)
         for start, count in _pieces(cache, n_rows):
-            rows = reader.read("u1", count * cache.bytes_per_token)
-            cache.restore_rows(seq_id, positions[start : start + count], rows)
+            rows, piece = reader.read("u1", count * cache.bytes_per_token), slice(start, start + count)
+            cache.restore_rows(seq_id, positions[piece], rows, own_lost[piece].tolist())
+    for seq_id in cache.seq_ids():
+        own_tokens, tokens = np.split(tokens, [cache.seq_length(seq_id)])
+        cache.set_tokens(seq_id, own_tokens.tolist())

@@ -1,0 +1,125 @@
+"""What an architecture describes its forward pass with."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _native, arguments
+from ..errors import ArgumentError
+from ..variant import Variant
+from .ops import Ops
+from .tensor import TOKENS, Tensor
+
+
+class ModelGraph(Ops):
+    """Adapters, control vectors and the kind of input come from the variant, so no architecture has them."""
+
+    def __init__(self, backend: _native.Backend, variant: Variant | None = None) -> None:
+        super().__init__()
+        self._backend = backend
+        self._variant = variant or Variant()
+        self._hidden: Tensor | None = None
+        self._tokens = Tensor(self, self._native.tokens())
+        self._positions = Tensor(self, self._native.positions())
+
+    @property
+    def positions(self) -> Tensor:
+        """Each token's position, as int32."""
+        return self._positions
+
+    def _own_positions(self, x: Tensor) -> Tensor:
+        return self._positions
+
+    def _weight(self, weight: _native.Weight, name: str = "") -> Tensor:
+        return Tensor(self, self._native.weight(weight), name)
+
+    def _constant(self, values: NDArray[Any], *, are_indices: bool) -> Tensor:
+        if are_indices:
+            raise ArgumentError("In a model, indices come from `positions` or `top_k`, not from an array.")
+        return self._weight(self._backend.adopt("constant", np.ascontiguousarray(values, np.float32)))
+
+    def _lora_factors(self, weight: Tensor) -> list[tuple[Tensor, Tensor]]:
+        pairs = [
+            each.factors[weight._name] for each in self._variant.adapters if weight._name in each.factors
+        ]
+        return [(self._weight(first), self._weight(second)) for first, second in pairs]
+
+    def embed(self, table: Tensor, scale: float = 1.0) -> Tensor:
+        """Each token's row of `table`, times `scale`. The rows that `eval_embd` gives are not scaled."""
+        if self._variant.reads == "embeddings":
+            return Tensor(self, self._native.embeddings(table.shape[-1]))
+        rows = self.get_rows(table, self._tokens)
+        for first, second in self._lora_factors(table):
+            rows = rows + self.linear(self.embed(first), second)
+        return rows if scale == 1 else rows * scale
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """`x @ weight.T + bias`."""
+        product = self.mul_mat(weight, x)
+        for first, second in self._lora_factors(weight):
+            product = product + self.linear(self.linear(x, first), second)
+        return product if bias is None else product + bias
+
+    def heads(self, x: Tensor, head_size: int) -> Tensor:
+        """(tokens, n_head * head_size) as (tokens, n_head, head_size)."""
+        return x.reshape(TOKENS, -1, head_size)
+
+    def attention(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        *,
+        scale: float | None = None,
+        window: int | None = None,
+        max_bias: float | None = None,
+        soft_cap: float | None = None,
+    ) -> Tensor:
+        """Attention over the cache, which `k` and `v` join. Gives (tokens, n_head * head_size)."""
+        mixed = self._apply(
+            self._native.attention,
+            q,
+            self._operand(k)._id,
+            self._operand(v)._id,
+            1 / math.sqrt(q.shape[-1]) if scale is None else arguments.number("scale", scale),
+            not self._variant.is_causal,
+            arguments.integer("window", window or 0),
+            arguments.number("max_bias", max_bias or 0),
+            arguments.number("soft_cap", soft_cap or 0),
+        )
+        return mixed.reshape(TOKENS, -1)
+
+    def experts(
+        self,
+        x: Tensor,
+        scores: Tensor,
+        n_used: int,
+        expert: Callable[[Tensor, Tensor], Tensor],
+        *,
+        normalize: bool = True,
+    ) -> Tensor:
+        """Each token's `n_used` best experts by `scores`, summed with their shares of the softmax.
+
+        `expert(x, ids)` takes (tokens, 1, d) and (tokens, n_used) to (tokens, n_used, d) with `mul_mat_id`. With
+        `normalize` the chosen shares add up to 1.
+        """
+        ids = self.top_k(scores, n_used)
+        shares = self.get_rows((scores if normalize else self.soft_max(scores))[..., None], ids)
+        if normalize:
+            shares = self.soft_max(shares[..., 0])[..., None]
+        return self.sum_rows((expert(x[:, None], ids) * shares).transpose())[..., 0]
+
+    def layer_output(self, x: Tensor, layer: int) -> Tensor:
+        """What a layer hands to the next, which a control vector steers."""
+        vector = self._variant.control_vectors.get(layer)
+        return x if vector is None else x + self._weight(vector)
+
+    def output(self, hidden: Tensor, head: Tensor, bias: Tensor | None = None) -> Tensor:
+        """The logits of `hidden`, whose rows are the model's embeddings."""
+        if self._variant.reads == "hidden":
+            hidden = Tensor(self, self._native.embeddings(hidden.shape[-1]))
+        self._hidden = hidden
+        return self.linear(hidden, head, bias)

@@ -1,0 +1,195 @@
+"""The engine's ops. An operand is a tensor of the same graph, an array or a number."""
+
+import math
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from .. import _native, arguments
+from ..errors import ArgumentError
+from ..rope import Rope
+from .tensor import TYPES, Operand, Tensor, sizes_of
+
+
+def as_array(name: str, values: Any) -> NDArray[Any]:
+    try:
+        array = np.asarray(values)
+    except ValueError:  # ragged
+        raise arguments.wrong_type(name, values, "an array of numbers") from None
+    if array.dtype.kind not in "fiub":
+        raise arguments.wrong_type(name, values, "an array of numbers")
+    return np.atleast_1d(array)
+
+
+def type_of(dtype: DTypeLike) -> int:
+    for own, kind in TYPES.items():
+        if own == dtype:
+            return kind
+    raise ArgumentError(f"dtype must be float32, float16 or int32, not {dtype!r}.")
+
+
+def _pair(name: str, value: int | Sequence[int], n_axes: int) -> list[int]:
+    """Innermost first, as the engine has it."""
+    values: list[Any] = list(value) if isinstance(value, Sequence) else [value] * n_axes
+    if len(values) != n_axes:
+        raise ArgumentError(f"{name} must be one number, or one for each of the {n_axes} axes, not {value}.")
+    return [arguments.integer(name, values[index]) for index in (-1, 0)]
+
+
+class Ops(ABC):
+    def __init__(self) -> None:
+        self._native = _native.Graph()
+
+    @abstractmethod
+    def _constant(self, values: NDArray[Any], *, are_indices: bool) -> Tensor: ...
+
+    def _operand(self, x: Operand, *, are_indices: bool = False) -> Tensor:
+        if not isinstance(x, Tensor):
+            return self._constant(as_array("An operand", x), are_indices=are_indices)
+        if x._ops is not self:
+            raise ArgumentError(f"{x} is of another graph.")
+        return x
+
+    def _apply(self, op: Callable[..., int], x: Operand, *parameters: Any) -> Tensor:
+        return Tensor(self, op(self._operand(x)._id, *parameters))
+
+    def add(self, a: Operand, b: Operand) -> Tensor:
+        """With NumPy's broadcasting, as `mul` and `div` have."""
+        if isinstance(b, numbers.Real) and math.isfinite(b):
+            return self.scale(a, 1, float(b))
+        return self._apply(self._native.add, a, self._operand(b)._id)
+
+    def mul(self, a: Operand, b: Operand) -> Tensor:
+        if isinstance(b, numbers.Real) and math.isfinite(b):
+            return self.scale(a, float(b))
+        return self._apply(self._native.mul, a, self._operand(b)._id)
+
+    def div(self, a: Operand, b: Operand) -> Tensor:
+        return self._apply(self._native.div, a, self._operand(b)._id)
+
+    def scale(self, x: Operand, factor: float, offset: float = 0.0) -> Tensor:
+        """`x * factor + offset`."""
+        return self._apply(
+            self._native.scale, x, arguments.number("factor", factor), arguments.number("offset", offset)
+        )
+
+    def clamp(self, x: Operand, least: float = -math.inf, most: float = math.inf) -> Tensor:
+        bounds = {"least": least, "most": most}.items()
+        return self._apply(
+            self._native.clamp, x, *(arguments.number(*each, -math.inf, math.inf) for each in bounds)
+        )
+
+    def sqr(self, x: Operand) -> Tensor:
+        return self._apply(self._native.sqr, x)
+
+    def tanh(self, x: Operand) -> Tensor:
+        return self._apply(self._native.tanh, x)
+
+    def relu(self, x: Operand) -> Tensor:
+        return self._apply(self._native.relu, x)
+
+    def gelu(self, x: Operand) -> Tensor:
+        """By tanh, as GPT-2 and Gemma have it."""
+        return self._apply(self._native.gelu, x)
+
+    def gelu_quick(self, x: Operand) -> Tensor:
+        """`x * sigmoid(1.702 * x)`."""
+        return self._apply(self._native.gelu_quick, x)
+
+    def gelu_erf(self, x: Operand) -> Tensor:
+        """The exact one, which is PyTorch's default."""
+        return self._apply(self._native.gelu_erf, x)
+
+    def silu(self, x: Operand) -> Tensor:
+        return self._apply(self._native.silu, x)
+
+    def sum_rows(self, x: Operand) -> Tensor:
+        """Along the last axis, which stays with size 1."""
+        return self._apply(self._native.sum_rows, x)
+
+    def soft_max(self, x: Operand) -> Tensor:
+        """Along the last axis."""
+        return self._apply(self._native.soft_max, x)
+
+    def norm(
+        self, x: Operand, gain: "Operand | None" = None, bias: "Operand | None" = None, eps: float = 1e-5
+    ) -> Tensor:
+        """A layer norm along the last axis."""
+        normed = self._apply(self._native.norm, x, arguments.number("eps", eps, 0))
+        normed = normed if gain is None else normed * gain
+        return normed if bias is None else normed + bias
+
+    def rms_norm(self, x: Operand, gain: "Operand | None" = None, eps: float = 1e-5) -> Tensor:
+        normed = self._apply(self._native.rms_norm, x, arguments.number("eps", eps, 0))
+        return normed if gain is None else normed * gain
+
+    def top_k(self, x: Operand, k: int) -> Tensor:
+        """The int32 indices of the `k` largest along the last axis, largest first."""
+        return self._apply(self._native.top_k, x, arguments.integer("k", k, 1))
+
+    def causal_mask(self, x: Operand, n_past: int = 0) -> Tensor:
+        """Of scores (..., queries, keys), key j of query i becomes -inf if `j > n_past + i`."""
+        return self._apply(self._native.causal_mask, x, arguments.integer("n_past", n_past))
+
+    def alibi(self, x: Operand, max_bias: float = 8.0) -> Tensor:
+        """Of scores (..., heads, queries, keys), key j gains j times its head's slope."""
+        return self._apply(self._native.alibi, x, arguments.number("max_bias", max_bias))
+
+    def repeat(self, x: Operand, shape: Sequence[int]) -> Tensor:
+        """Tiles `x` to `shape`."""
+        return self._apply(self._native.repeat, x, sizes_of(shape))
+
+    def cpy(self, x: Operand, dtype: DTypeLike = np.float32) -> Tensor:
+        """A dense copy, in float32 or float16."""
+        return self._apply(self._native.cpy, x, type_of(dtype))
+
+    def get_rows(self, table: Operand, rows: Operand) -> Tensor:
+        """`table[rows]`. A table (b, m, n) with rows (b, k) gives each of b its own: (b, k, n)."""
+        return self._apply(self._native.get_rows, table, self._operand(rows, are_indices=True)._id)
+
+    def mul_mat(self, matrix: Operand, x: Operand) -> Tensor:
+        """`x @ matrix.T` over the last two axes. Along the others, consecutive `x` may share a matrix."""
+        return self._apply(self._native.mul_mat, matrix, self._operand(x)._id)
+
+    def mul_mat_id(self, matrices: Operand, x: Operand, ids: Operand) -> Tensor:
+        """Matrices (experts, m, k), `x` (n, 1 or used, k) and `ids` (n, used) give (n, used, m)."""
+        indices = self._operand(ids, are_indices=True)
+        return self._apply(self._native.mul_mat_id, matrices, self._operand(x)._id, indices._id)
+
+    def im2col(
+        self,
+        x: Operand,
+        kernel: int | Sequence[int],
+        *,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] = 0,
+        dilation: int | Sequence[int] = 1,
+        dtype: DTypeLike = np.float16,
+    ) -> Tensor:
+        """(n, channels, length) gives (n, places, channels * kernel), and likewise with a height and a width."""
+        x = self._operand(x)
+        n_axes = 1 if x.ndim <= 3 else 2
+        given = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation}
+        pairs = [_pair(name, value, n_axes) for name, value in given.items()]
+        return self._apply(self._native.im2col, x, n_axes, *pairs, type_of(dtype))
+
+    def _own_positions(self, x: Tensor) -> Operand:
+        return np.arange(x.shape[0])
+
+    def rope(
+        self, x: Operand, rope: Rope, factors: ArrayLike | None = None, *, positions: "Operand | None" = None
+    ) -> Tensor:
+        """Turns `x`, (n, heads, head size). Pair i's frequency is also divided by `factors[i]`."""
+        if not isinstance(rope, Rope):
+            raise arguments.wrong_type("rope", rope, "a Rope")
+        x = self._operand(x)
+        places = self._operand(self._own_positions(x) if positions is None else positions, are_indices=True)
+        divisors = None if factors is None else as_array("factors", factors).astype(np.float32)
+        if (own := rope.factors()) is not None:
+            divisors = own if divisors is None else own * divisors
+        parameters = rope.n_dims, rope.base, rope.scale, rope.gain, rope.pairs_halves
+        return self._apply(self._native.rope, x, places._id, divisors, *parameters)

@@ -1,0 +1,72 @@
+"""A file's tensors, as an architecture asks for them."""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _native
+from ..errors import ModelFileError
+from ..gguf_file import GGUFFile
+from .model import ModelGraph
+from .tensor import Tensor
+
+
+class Weights:
+    """The file's tensors by GGUF name, each asked for with the shape that it must have."""
+
+    def __init__(
+        self,
+        graph: ModelGraph,
+        file: GGUFFile,
+        loaded: Mapping[str, _native.Weight],
+        read: Callable[[str], NDArray[np.float32]] | None = None,
+    ) -> None:
+        self._graph, self._file, self._loaded, self._read = graph, file, loaded, read or file.tensor_values
+        self._prefix = ""
+        self._used: set[str] = set()
+
+    def block(self, index: int) -> Self:
+        block = copy(self)  # with the same `_used`
+        block._prefix = f"blk.{index}."
+        return block
+
+    def __call__(self, name: str, *shape: int, default: Tensor | None = None) -> Tensor:
+        tensor = self.optional(name, *shape)
+        if tensor is None and default is not None:
+            return replace(default, _name=f"{self._prefix}{name}.weight")  # a tied weight is adapted apart
+        if tensor is None:
+            raise ModelFileError(
+                f"'{self._file.path.name}' lacks the tensor '{self._prefix}{name}.weight' of shape {shape}."
+            )
+        return tensor
+
+    def optional(self, name: str, *shape: int) -> Tensor | None:
+        return self._find(f"{self._prefix}{name}.weight", shape)
+
+    def bias(self, name: str, size: int) -> Tensor | None:
+        """The bias of the weight `name`, if the file has one."""
+        return self._find(f"{self._prefix}{name}.bias", (size,))
+
+    def values(self, name: str, *shape: int) -> NDArray[np.float32] | None:
+        """A small tensor that sets up an op, if the file has it."""
+        name = f"{self._prefix}{name}.weight"
+        return self._read(name) if self._take(name, shape) else None
+
+    def _find(self, name: str, shape: tuple[int, ...]) -> Tensor | None:
+        return self._graph._weight(self._loaded[name], name) if self._take(name, shape) else None
+
+    def _take(self, name: str, shape: tuple[int, ...]) -> bool:
+        info = self._file.tensors.get(name)
+        if info is None:
+            return False
+        if info.shape != shape:
+            raise ModelFileError(
+                f"'{self._file.path.name}' does not fit its own hyperparameters: tensor '{name}' has "
+                f"shape {info.shape}, but {shape} is needed."
+            )
+        self._used.add(name)
+        return True
