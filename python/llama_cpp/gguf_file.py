@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from .constants import GGMLType
 from .errors import ModelFileError, UnsupportedError
 from .lazy import lazy
 from .overrides import Overrides, Scalar, by_key, fitted
@@ -20,6 +21,16 @@ VALUE_DTYPES: list["np.dtype[Any] | None"] = [
     np.dtype(code) if code else None
     for code in ("u1", "i1", "u2", "i2", "u4", "i4", "f4", "?", "U", "", "u8", "i8", "f8")
 ]
+
+
+def stored_type(kind: int) -> int:
+    """The number that a file gives a type. Q2_K64 to Q6_K64 have those of Q2_K to Q6_K there."""
+    name = _native.type_name(kind)
+    return int(GGMLType[f"GGML_TYPE_{name.removesuffix('64')}"]) if name.endswith("_K64") else kind
+
+
+def has_small_super_blocks(kind: int) -> bool:
+    return stored_type(kind) != kind
 
 
 class Metadata(Mapping[str, Any]):
@@ -115,8 +126,8 @@ class GGUFFile:
         return _native.dequantize(stored, self.tensors[name].type).reshape(self.tensors[name].shape)
 
     def require_decoder(self, name: str) -> None:
-        if (kind := self.tensors[name].type) not in _native.supported_types():
+        if (kind := self.tensors[name].type) not in (known := _native.supported_types()):
             raise UnsupportedError(
                 f"'{self.path.name}' stores the tensor '{name}' as {_native.type_name(kind)}, "
-                "which this version cannot decode."
+                f"which this version cannot decode. It decodes {', '.join(map(_native.type_name, known))}."
             )

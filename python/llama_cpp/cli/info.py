@@ -3,7 +3,7 @@
 import argparse
 
 from .. import _native, description, sources
-from ..gguf_file import GGUFFile
+from ..gguf_file import GGUFFile, has_small_super_blocks
 from . import options
 from .output import print_table, size_text
 
@@ -54,6 +54,8 @@ def _summary(file: GGUFFile) -> list[tuple[str, object]]:
             rows.append((label, metadata[key] if metadata.length(key) is None else metadata.summary(key)))
     if "tokenizer.ggml.tokens" in metadata:
         rows.append(("vocabulary", metadata.length("tokenizer.ggml.tokens")))
+    if any(has_small_super_blocks(tensor.type) for tensor in file.tensors.values()):
+        rows.append(("super-blocks", "64 weights (QK_K=64)"))
     types = ", ".join(f"{name} {size_text(n_bytes)}" for name, n_bytes in description.bytes_by_type(file))
     return [
         *rows,

@@ -9,14 +9,13 @@ from ..errors import FileAccessError, ModelFileError
 from ..gguf_file import GGUFFile
 from ..safe_files import check_output, expanded, explained
 from ..sources.gguf_names import part_names
-from .header import DEFAULT_ALIGNMENT, encoded, stored_keys, type_keys
+from .header import ALIGNMENT_KEY, DEFAULT_ALIGNMENT, encoded, stored_keys, type_keys
 from .importance import KEY_PREFIX, read_importance
 from .params import ModelQuantizeParams
 from .progress import Progress
 from .recoding import part_paths, plan_tensors
 from .writer import Part, write_model
 
-_ALIGNMENT = "general.alignment"
 _SPLIT_KEYS = ("split.no", "split.count", "split.tensors.count")
 
 
@@ -46,7 +45,7 @@ def quantize_file(
     else:
         names, all_keys, groups = [output], [keys], [[tensor for group in groups for tensor in group]]
     inputs = part_paths(file) + ([importance.path] if importance else [])
-    alignment = file.metadata.get(_ALIGNMENT, DEFAULT_ALIGNMENT)
+    alignment = file.metadata.get(ALIGNMENT_KEY, DEFAULT_ALIGNMENT)
     parts = [
         Part(*fields, alignment) for fields in zip(_targets(names, inputs), all_keys, groups, strict=True)
     ]
@@ -56,7 +55,7 @@ def quantize_file(
 
 
 def _part_keys(keys: dict[str, bytes], index: int, n_parts: int, n_tensors: int) -> dict[str, bytes]:
-    own = {key: value for key, value in keys.items() if index == 0 or key == _ALIGNMENT}
+    own = {key: value for key, value in keys.items() if index == 0 or key == ALIGNMENT_KEY}
     numbers = np.uint16(index), np.uint16(n_parts), np.int32(n_tensors)
     return own | dict(zip(_SPLIT_KEYS, map(encoded, numbers), strict=True))
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..gguf_file import VALUE_DTYPES, GGUFFile
+from ..gguf_file import VALUE_DTYPES, GGUFFile, stored_type
 from .tensors import Tensor
 
-DEFAULT_ALIGNMENT = 32
+ALIGNMENT_KEY, DEFAULT_ALIGNMENT = "general.alignment", 32
 QUANTIZATION_VERSION = 2  # of the blocks' layouts
 _GGUF_VERSION = 3
 _STRING, _ARRAY = 8, 9
@@ -71,7 +71,7 @@ def header(keys: Mapping[str, bytes], tensors: Sequence[Tensor], alignment: int)
         sizes = tensor.shape[::-1]
         pieces += [
             _name(tensor.name),
-            struct.pack(f"<I{len(sizes)}QIQ", len(sizes), *sizes, tensor.type, offset),
+            struct.pack(f"<I{len(sizes)}QIQ", len(sizes), *sizes, stored_type(tensor.type), offset),
         ]
         offset += tensor.n_bytes + -tensor.n_bytes % alignment
     return b"".join(pieces)

@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from .. import _native
+from ..constants import GGML_TYPE_F32
 from ..errors import ArgumentError, ModelFileError
-from ..gguf_file import GGUFFile
+from ..gguf_file import GGUFFile, has_small_super_blocks, stored_type
 from ..safe_files import explained
 from .file_types import NAMES_BY_NUMBER
+from .header import ALIGNMENT_KEY, DEFAULT_ALIGNMENT
 from .importance import Importance
 from .mixes import OUTPUT, choose_types
 from .params import ModelQuantizeParams
@@ -30,6 +32,10 @@ def plan_tensors(
 ) -> list[list[Tensor]]:
     """The new tensors, by the part of `file` that they come from. All that can be checked early is."""
     types = {} if params.only_copy else _changed_types(file, params, importance is not None)
+    small = [name for name, info in file.tensors.items() if has_small_super_blocks(info.type)]
+    # A file has one size of super-block, and llama.cpp reads only 256. F32 holds the very same values.
+    if not (params.only_copy and any(_shows_small_blocks(file, name) for name in small)):
+        types = dict.fromkeys(small, GGML_TYPE_F32) | types
     quantized = dict.fromkeys(name for name, kind in types.items() if _is_quantized(kind))
     columns = importance.fitted(file, quantized) if importance else {}
     paths = part_paths(file)
@@ -40,6 +46,16 @@ def plan_tensors(
         jobs = stored.recoded(types[name], columns.get(name)) if name in types else stored.copied()
         parts[part].append(Tensor(name, info.shape, types.get(name, info.type), jobs))
     return parts
+
+
+def _shows_small_blocks(file: GGUFFile, name: str) -> bool:
+    """Whether a reader could tell from a copy of this tensor that its super-blocks hold 64 weights."""
+    info, alignment = file.tensors[name], file.metadata.get(ALIGNMENT_KEY, DEFAULT_ALIGNMENT)
+    usual = stored_type(info.type)
+    if info.shape[-1] % _native.block_size(usual)[0]:
+        return True
+    usual_bytes = size_of(math.prod(info.shape), usual)
+    return bool(info.n_bytes > usual_bytes + -usual_bytes % alignment)
 
 
 def _is_quantized(kind: int) -> bool:
@@ -83,7 +99,7 @@ class _Stored:
     def recoded(self, kind: int, importance: Floats | None) -> Iterator[Job]:
         if not self._tensor.n_bytes:
             return
-        *outer, n_rows, length = self._tensor.shape
+        *outer, n_rows, length = 1, *self._tensor.shape
         if importance is None:
             outer, n_rows = [], math.prod(outer) * n_rows
         # Each expert's matrix has importances of its own, so no job spans two.
