@@ -5,10 +5,11 @@ from ..constants import FileType
 from ..errors import ArgumentTypeError, UnsupportedError
 
 _NAMES = (
-    "F32 F16 BF16 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K"
+    "F32 F16 BF16 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K "
+    "IQ4_NL IQ4_XS MXFP4_MOE"
 )
 TYPE_NAMES = tuple(_NAMES.split())
-ALIASES = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M"}
+ALIASES = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M", "MXFP4": "MXFP4_MOE"}
 FILE_TYPES = {
     name: constants.LLAMA_FTYPE_ALL_F32 if name == "F32" else FileType[f"LLAMA_FTYPE_MOSTLY_{name}"]
     for name in TYPE_NAMES

@@ -1,5 +1,6 @@
 """Which type each tensor gets. The choices are those of `llama-quantize`, so files have the same size."""
 
+import logging
 import math
 import re
 from collections.abc import Mapping
@@ -10,6 +11,8 @@ import numpy as np
 from .. import _native
 from ..constants import GGMLType
 from ..fields import is_integer
+
+logger = logging.getLogger(__name__)
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -25,8 +28,16 @@ _LEFT_ALONE = re.compile(
 _VALUES = re.compile(r"attn_(v|qkv|kv_b)\.weight")
 _LAYER = re.compile(r"blk\.([0-9]{1,9})\.")
 # For rows that blocks of 256 do not divide: a type with blocks of 32 that is no less exact.
-_NARROWER = {"Q2_K": "Q4_0", "Q3_K": "Q4_0", "Q4_K": "Q5_0", "Q5_K": "Q5_1", "Q6_K": "Q8_0"}
+_NARROWER = {
+    "Q2_K": "Q4_0",
+    "Q3_K": "Q4_0",
+    "Q4_K": "Q5_0",
+    "Q5_K": "Q5_1",
+    "Q6_K": "Q8_0",
+    "IQ4_XS": "IQ4_NL",
+}
 _LAYERS_OF_70B = {"llama": 80, "deci": 80, "olmo": 80, "qwen2": 80, "qwen2vl": 80, "jais2": 68}
+_BASES = {"IQ4_NL": "IQ4_NL", "IQ4_XS": "IQ4_XS", "MXFP4_MOE": "MXFP4"}  # the others begin with theirs
 _FLOATS = ("F32", "F16", "BF16")
 
 
@@ -53,6 +64,11 @@ def choose_types(
                 kind for kind in (wanted, _NARROWER.get(wanted, wanted), "F16") if _divides(kind, shape)
             )
             types[name] = _number(next(fitting))
+    if type_name == "MXFP4_MOE" and GGMLType.GGML_TYPE_MXFP4 not in types.values():
+        logger.warning(
+            "MXFP4_MOE gives MXFP4 only to experts' matrices, and this model has none that can take it, so "
+            "it becomes Q8_0. For 4 bits choose IQ4_XS, or quantize with `pure` for MXFP4 throughout."
+        )
     return types
 
 
@@ -85,7 +101,7 @@ class _Mix:
         output_type: str | None,
     ) -> None:
         self._name, self._has_importance, self._output_type = name, has_importance, output_type
-        self.base = name[:4]
+        self.base = _BASES.get(name, name[:4])
         self._outputs = [OUTPUT] if OUTPUT in shapes else [EMBEDDING, f"per_layer_{EMBEDDING}"]
 
         # Not every layer need have one of each, so a tensor is counted among its like.
@@ -114,6 +130,8 @@ class _Mix:
     def type_of(self, name: str, shape: Shape) -> str:
         if name in self._outputs:
             return self._for_output(shape)
+        if self._name == "MXFP4_MOE":
+            return self.base if len(shape) > 2 and shape[-3] > 1 else "Q8_0"
         # Eight experts make attention a small share of the file, so its bits come cheap.
         if self._n_expert == 8 and (name in self._values or "attn_k.weight" in name):
             return "Q8_0"
@@ -130,7 +148,7 @@ class _Mix:
         return str(choices.get(self._name) or self.base)
 
     def _for_output(self, shape: Shape) -> str:
-        is_8_bits = self.base == "Q8_0" or self._is_falcon or not _divides(self.base, shape)
+        is_8_bits = self.base in ("Q8_0", "MXFP4") or self._is_falcon or not _divides(self.base, shape)
         return self._output_type or ("Q8_0" if is_8_bits else "Q6_K")
 
     def _for_values(self, place: int) -> str:
@@ -140,6 +158,8 @@ class _Mix:
             Q2_K_S=is_shared and "Q4_K",
             Q3_K_M="Q5_K" if place < 2 else "Q4_K",
             Q3_K_L="Q5_K",
+            IQ4_NL=is_shared and "Q5_K",
+            IQ4_XS=is_shared and "Q5_K",
             Q4_K_S=place < 4 and "Q5_K",
             Q4_K_M=is_favoured and "Q6_K",
             Q5_K_M=is_favoured and "Q6_K",
@@ -162,6 +182,8 @@ class _Mix:
             Q2_K_S=is_early and "Q4_K",
             Q3_K_M="Q5_K" if is_first else "Q4_K",
             Q3_K_L="Q5_K",
+            IQ4_NL=not self._has_importance and is_early and "Q5_K",
+            IQ4_XS=not self._has_importance and is_early and "Q5_K",
             Q4_K_S=is_early and "Q5_K",
             Q4_K_M=is_favoured and "Q6_K",
             Q5_K_M=is_favoured and "Q6_K",
@@ -171,5 +193,6 @@ class _Mix:
         if self._is_falcon:
             return self._step_up(Q3_K_L="Q4_K")
         if self._n_expert == 8:
-            return "Q5_K" if self._name in ("Q2_K", "Q3_K_S", "Q3_K_M", "Q4_K_S", "Q4_K_M") else self.base
+            raised = ("Q2_K", "Q3_K_S", "Q3_K_M", "Q4_K_S", "Q4_K_M", "IQ4_NL", "IQ4_XS")
+            return "Q5_K" if self._name in raised else self.base
         return self._step_up(Q2_K="Q3_K", Q3_K_M="Q4_K", Q3_K_L="Q5_K")

@@ -23,6 +23,7 @@ _MAX_F16 = float(np.finfo(np.float16).max)
 _REACH = {
     "F16": 1, "Q8_0": 127, "Q4_0": 8, "Q5_0": 16, "Q4_1": 1, "Q5_1": 1,
     "Q2_K": 15, "Q3_K": 4 * 32, "Q4_K": 63, "Q5_K": 63, "Q6_K": 32 * 128,
+    "IQ4_NL": 127, "IQ4_XS": 32 * 127, "MXFP4": 8192,  # MXFP4's limit is that of the search
 }  # fmt: skip
 
 
