@@ -3,6 +3,7 @@
 import gguf
 import numpy as np
 
+from block_formats import add_tensor
 from llama_cpp import _native
 from llama_cpp.architectures import find_architecture
 from llama_cpp.builder import Graph, Weights
@@ -50,7 +51,7 @@ def multiply(path, isa, name, matrix, x):
     """`x @ matrix.T`, for a matrix's bytes in the format `name`."""
     writer = gguf.GGUFWriter(path, "none")
     writer.add_tensor("x.weight", x)
-    writer.add_tensor("matrix.weight", matrix, raw_dtype=gguf.GGMLQuantizationType[name])
+    add_tensor(writer, "matrix.weight", matrix, name)
     finish(writer)
     _, graph, weights, backend = open_graph(path, isa)
     product = graph.linear(graph.embed(weights("x", *x.shape)), weights("matrix", len(matrix), x.shape[1]))

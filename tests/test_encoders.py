@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
+from block_formats import EVEN_TYPES
 from llama_cpp import ArgumentError, _native
-from tiny_models import SCALE_OFFSETS, finish, write_llama
+from tiny_models import finish, write_llama
 
-each_type = pytest.mark.parametrize("name", SCALE_OFFSETS)
+each_type = pytest.mark.parametrize("name", [*EVEN_TYPES, "IQ4_NL", "IQ4_XS", "MXFP4"])
+# MXFP4's scale is a power of two, which leaves a search little to choose.
+each_finely_scaled_type = pytest.mark.parametrize("name", [*EVEN_TYPES, "IQ4_NL", "IQ4_XS"])
 
 # The codes' range, and how many weights share a step.
 GRIDS = {
@@ -39,6 +42,12 @@ def error(decoded, values, importance=None):
 
 def rounded_to_covering_grids(values, name):
     """Each span on the grid that just covers it, with scales of unlimited precision."""
+    if name == "MXFP4":
+        return gguf.dequantize(gguf.quantize(values, Type.MXFP4), Type.MXFP4)
+    if name.startswith("IQ4"):
+        levels, x = np.array(gguf.quants.IQ4_NL.kvalues), values.reshape(-1, 32).astype(np.float64)
+        step = np.take_along_axis(x, np.abs(x).argmax(1)[:, None], 1) / levels[0]
+        return (step * levels[np.abs((x / step)[..., None] - levels).argmin(-1)]).reshape(values.shape)
     lowest, highest, span = GRIDS[name]
     x = values.reshape(-1, span).astype(np.float64)
     if lowest == 0:
@@ -60,7 +69,7 @@ def test_the_search_beats_plain_rounding(name, kind):
     assert error(round_trip(values, name), values) < error(rounded_to_covering_grids(values, name), values)
 
 
-@each_type
+@each_finely_scaled_type
 @pytest.mark.parametrize("spread", [1.5, 6])
 def test_importance_moves_the_error_to_other_columns(name, spread):
     # Where the format allows it, rows are no multiple of the 256 weights that the search takes at a time.
@@ -71,6 +80,18 @@ def test_importance_moves_the_error_to_other_columns(name, spread):
     assert weighted < 0.9 * error(
         round_trip(values, name, np.roll(importance, n_cols // 3)), values, importance
     )
+
+
+@pytest.mark.parametrize("importance", [None, skewed_importance()], ids=["plain", "weighted"])
+def test_mxfp4_comes_close_to_the_best_of_all_scales(importance):
+    values = normal()
+    values[0] = 0
+    levels, weights = np.array(gguf.quants.MXFP4.kvalues), 1 if importance is None else importance
+    errors = [np.square(values[..., None] - levels * 2.0**power).min(-1) * weights for power in range(-6, 2)]
+    least = np.reshape(errors, (len(errors), -1, 32)).sum(-1).min(0).sum()
+    decoded = round_trip(values, "MXFP4", importance)
+    assert error(decoded, values, importance) < 1.001 * least
+    assert not decoded[0].any()
 
 
 @each_type
@@ -90,7 +111,7 @@ def test_columns_without_importance_are_still_rounded_well(name):
     assert error(round_trip(values, name, zeros), values) < 1.2 * error(round_trip(values, name), values)
 
 
-@each_type
+@each_finely_scaled_type
 @pytest.mark.parametrize("importance", [None, skewed_importance()], ids=["plain", "weighted"])
 def test_zeros_constants_and_subnormals(name, importance):
     constants = np.float32([0, -0.0, 1e-45, -1e-39, 1e-20, 1, -1, 0.013, -700])
@@ -120,7 +141,7 @@ def test_values_beyond_a_formats_reach_are_clipped(name, always_search):
     assert (decoded[3:6] <= -65504).all()
 
 
-@pytest.mark.parametrize("name", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"])
+@pytest.mark.parametrize("name", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "MXFP4"])
 def test_weights_that_are_on_a_grid_stay_there(name):
     values = gguf.dequantize(gguf.quantize(normal(), Type[name]), Type[name])
     np.testing.assert_array_equal(round_trip(values, name), values)
@@ -179,7 +200,8 @@ def float_model(tmp_path_factory):
 @pytest.mark.parametrize("importance", [None, skewed_importance(256)], ids=["plain", "weighted"])
 def test_the_error_is_below_llama_quantizes(peer, float_model, tmp_path, name, importance):
     options = [] if importance is None else ["--imatrix", float_model.with_name("importance.gguf")]
-    command = [peer("llama-quantize"), "--pure", *options, float_model, tmp_path / "q.gguf", name, "1"]
+    mix = "MXFP4_MOE" if name == "MXFP4" else name
+    command = [peer("llama-quantize"), "--pure", *options, float_model, tmp_path / "q.gguf", mix, "1"]
     subprocess.run(command, check=True, capture_output=True)
     originals = {tensor.name: tensor.data for tensor in gguf.GGUFReader(float_model).tensors}
     matrices = [

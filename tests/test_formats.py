@@ -1,28 +1,29 @@
-"""Decoders and quantizers, against the gguf package."""
+"""Decoders and quantizers, against the gguf package and the layouts of the 64-weight blocks."""
 
 import gguf
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
+from block_formats import BLOCK_TYPES, FLOAT_TYPES, block_size, dequantize
 from llama_cpp import ArgumentError, UnsupportedError, _native
-from tiny_models import TYPES
+
+NUMBERS = {_native.type_name(kind): kind for kind in _native.supported_types()}
 
 
 def test_the_formats_are_the_listed_ones():
-    assert {_native.type_name(kind) for kind in _native.supported_types()} == set(TYPES)
+    assert set(NUMBERS) == {*FLOAT_TYPES, *BLOCK_TYPES}
+    assert all(number == Type[name] for name, number in NUMBERS.items() if not name.endswith("K64"))
 
 
-@pytest.mark.parametrize("name", TYPES)
-def test_any_bytes_decode_as_gguf_decodes_them(name):
+@pytest.mark.parametrize("name", FLOAT_TYPES + BLOCK_TYPES)
+def test_any_bytes_decode_as_the_reference_decodes_them(name):
     # Random bytes hold subnormal, infinite and NaN scales too.
-    blocks = np.random.default_rng(0).integers(
-        0, 256, (170, 12 * gguf.GGML_QUANT_SIZES[Type[name]][1]), np.uint8
-    )
+    blocks = np.random.default_rng(0).integers(0, 256, (170, 12 * block_size(name)[1]), np.uint8)
     blocks[0], blocks[1] = 0, 0xFF
-    with np.errstate(invalid="ignore"):
-        expected = gguf.dequantize(blocks, Type[name])
-    np.testing.assert_array_equal(_native.dequantize(blocks, Type[name]), expected)
+    with np.errstate(invalid="ignore", over="ignore"):
+        expected = dequantize(blocks, name)
+    np.testing.assert_array_equal(_native.dequantize(blocks, NUMBERS[name]), expected)
 
 
 def test_every_half_float_decodes():
@@ -70,5 +71,5 @@ def test_part_of_a_block_is_refused():
 
 
 def test_a_missing_quantizer_is_named():
-    with pytest.raises(UnsupportedError, match="IQ4_XS has no quantizer"):
-        _native.quantize(np.zeros(256, np.float32), Type.IQ4_XS)
+    with pytest.raises(UnsupportedError, match="IQ3_S has no quantizer"):
+        _native.quantize(np.zeros(256, np.float32), Type.IQ3_S)

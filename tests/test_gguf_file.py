@@ -187,7 +187,7 @@ def test_a_pipe_is_refused_without_waiting(tmp_path):
             r"attn_k\.weight' has shape \(64, 64\)",
         ),
         ({"blk.0.attn_q_norm.weight": (np.ones(16, np.float32), Type.F32)}, "does not use.*attn_q_norm"),
-        ({"output.weight": (np.zeros((272, 36), np.uint8), Type.IQ4_NL)}, r"output\.weight.*IQ4_NL.*Q4_K"),
+        ({"output.weight": (np.zeros((272, 64), np.int8), Type.I8)}, r"output\.weight.*I8.*Q4_K"),
     ],
 )
 def test_a_wrong_tensor_fails_at_load_with_its_name(tmp_path, edit, message):

@@ -1,32 +1,30 @@
 """Products and whole forward passes on each CPU path, against the gguf package and NumPy."""
 
-import gguf
 import numpy as np
 import pytest
-from gguf import GGMLQuantizationType as Type
 
+from block_formats import (
+    BLOCK_TYPES,
+    EVEN_TYPES,
+    FLOAT_TYPES,
+    block_size,
+    dequantize,
+    random_matrix,
+    set_scales,
+)
 from llama_cpp import ArgumentError, Model, _native
 from llama_cpp.backends import open_backend
 from native_graphs import F16, F32, ISAS, decode, multiply, open_llama
-from tiny_models import (
-    FLOAT_TYPES,
-    SCALE_OFFSETS,
-    TYPES,
-    exact_logits,
-    random_matrix,
-    set_scales,
-    write_llama,
-)
+from tiny_models import TYPES, decode_all, exact_logits, write_llama
 
 each_isa = pytest.mark.parametrize("isa", ISAS)
 
 
-@each_isa
-@pytest.mark.parametrize("name", SCALE_OFFSETS)
+@pytest.mark.parametrize("name", BLOCK_TYPES)
 @pytest.mark.parametrize("n_tokens", [1, 3, 4, 7, 30])
-def test_extreme_codes_give_exact_integers(tmp_path, isa, name, n_tokens):
+def test_extreme_codes_give_exact_integers(tmp_path, name, n_tokens):
     rng = np.random.default_rng(0)
-    block, block_bytes = gguf.GGML_QUANT_SIZES[Type[name]]
+    block, block_bytes = block_size(name)
     blocks = rng.integers(0, 256, (37, 1, block_bytes), np.uint8)
     blocks[:4] = np.uint8([0x00, 0xFF, 0x80, 0x7F])[:, None, None]
     # A row's largest magnitude is 127, so its scale is 1 and its codes are the values themselves.
@@ -37,18 +35,19 @@ def test_extreme_codes_give_exact_integers(tmp_path, isa, name, n_tokens):
     for scales in ([1, 0], [0, 1]):  # apart, so that each result is one integer
         set_scales(blocks, name, scales)
         matrix = blocks.reshape(37, -1)
-        exact = x.astype(np.int64) @ gguf.dequantize(matrix, Type[name]).astype(np.int64).T
-        actual = multiply(tmp_path / f"{scales[0]}.gguf", isa, name, matrix, x)
-        np.testing.assert_array_equal(actual, exact.astype(np.float32))
+        # Some formats count in powers of two below 1, which changes no rounding.
+        exact = x.astype(np.float64) @ dequantize(matrix, name).astype(np.float64).T
+        for isa in ISAS:
+            actual = multiply(tmp_path / f"{isa}-{scales[0]}.gguf", isa, name, matrix, x)
+            np.testing.assert_array_equal(actual, exact.astype(np.float32), isa)
 
 
-@each_isa
-@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize("name", FLOAT_TYPES + BLOCK_TYPES)
 @pytest.mark.parametrize(("n_rows", "n_tokens"), [(1, 1), (15, 2), (49, 5), (130, 301)])
-def test_ragged_products_match_numpy(tmp_path, isa, name, n_rows, n_tokens):
+def test_ragged_products_match_numpy(tmp_path, name, n_rows, n_tokens):
     rng = np.random.default_rng(1)
-    block = gguf.GGML_QUANT_SIZES[Type[name]][0]
-    n_cols = {1: 413, 32: 576, 256: 768}[block]
+    block = block_size(name)[0]
+    n_cols = {1: 413, 32: 576, 64: 576, 256: 768}[block]
     matrix = random_matrix(rng, name, n_rows, n_cols)
     x = rng.standard_normal((n_tokens, n_cols), np.float32)
 
@@ -57,11 +56,12 @@ def test_ragged_products_match_numpy(tmp_path, isa, name, n_rows, n_tokens):
         blocks = x.reshape(n_tokens, -1, block)
         largest = np.abs(blocks).max(-1, keepdims=True)
         rounded = (np.rint(blocks * (127 / largest)).astype(np.float64) * (largest / 127)).reshape(x.shape)
-    weights = gguf.dequantize(matrix, Type[name])
+    weights = dequantize(matrix, name)
 
-    error = np.abs(multiply(tmp_path / "m.gguf", isa, name, matrix, x) - rounded @ weights.T)
     # F32 sums err by a few roundings of the terms' total size.
-    assert (error <= 1e-6 * (np.abs(rounded) @ np.abs(weights).T)).all()
+    exact, bound = rounded @ weights.T, 1e-6 * (np.abs(rounded) @ np.abs(weights).T)
+    for isa in ISAS:
+        assert (np.abs(multiply(tmp_path / f"{isa}.gguf", isa, name, matrix, x) - exact) <= bound).all(), isa
 
 
 @each_isa
@@ -101,6 +101,18 @@ def test_a_file_that_mixes_every_format_matches_numpy(tmp_path, isa):
     error = decode(open_llama(path, isa, cache=F16), tokens) - exact
     # Rounding activations to int8 costs about 0.6% in each of the nine products that follow one another.
     assert error.std() < 0.04 * exact.std()
+
+
+@pytest.mark.parametrize("name", [name for name in BLOCK_TYPES if name not in EVEN_TYPES])
+def test_a_model_in_one_format_matches_numpy_however_it_is_run(tmp_path, name):
+    shape = {"types": [name], "n_embd": 256, "n_ff": 512 if block_size(name)[0] == 256 else 192, "n_layer": 1}
+    path, tokens = write_llama(tmp_path / "m.gguf", **shape), np.random.default_rng(0).integers(0, 270, 21)
+    exact = exact_logits(write_llama(tmp_path / "f32.gguf", edit=decode_all, **shape), tokens)
+    for isa in ISAS:
+        actual = decode(open_llama(path, isa), tokens)
+        assert (actual - exact).std() < 0.04 * exact.std(), isa  # as above
+        for options in ({"n_ubatch": 1}, {"n_ubatch": 17, "repack": False}):
+            np.testing.assert_array_equal(decode(open_llama(path, isa, **options), tokens), actual, isa)
 
 
 def test_the_variable_caps_the_path(monkeypatch):

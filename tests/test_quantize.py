@@ -14,6 +14,7 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 from gguf import GGUFValueType as Value
 
+from block_formats import BLOCK_TYPES, SMALL_LAYOUTS, add_tensor, random_matrix
 from hf_models import make_llama
 from llama_cpp import (
     ArgumentError,
@@ -61,8 +62,8 @@ def test_the_params_are_the_gems_and_are_checked():
         ("keep_split", False),
         ("imatrix", None),
     ]
-    with pytest.raises(UnsupportedError, match=r"LLAMA_FTYPE_MOSTLY_IQ4_XS.*Q4_K_M"):
-        ModelQuantizeParams().ftype = constants.LLAMA_FTYPE_MOSTLY_IQ4_XS
+    with pytest.raises(UnsupportedError, match=r"LLAMA_FTYPE_MOSTLY_IQ3_S.*Q4_K_M"):
+        ModelQuantizeParams().ftype = constants.LLAMA_FTYPE_MOSTLY_IQ3_S
     for fields in ({"ftype": 2.0}, {"n_threads": 1}, {"imatrix": 3}, {"pure": "no"}):
         with pytest.raises(ArgumentTypeError, match=next(iter(fields))):
             ModelQuantizeParams(**fields)
@@ -156,6 +157,26 @@ def test_requantizing_must_be_allowed(source, tmp_path, out):
     assert types(out)[UP] == "Q4_0"
     assert_no_worse_than_the_gguf_package(tensors(out)[UP], values(tensors(eight)[UP]))
     assert contents(quantized(eight, out, "Q8_0")) == contents(eight)
+
+
+def test_every_format_can_be_requantized(tmp_path, out):
+    writer, rng = gguf.GGUFWriter(tmp_path / "in.gguf", "unheard"), np.random.default_rng(0)
+    for name in BLOCK_TYPES:
+        if name not in SMALL_LAYOUTS:
+            add_tensor(writer, f"{name}.weight", random_matrix(rng, name, 3, 256), name)
+    finish(writer)
+    after = tensors(quantized(tmp_path / "in.gguf", out, "Q8_0", allow_requantize=True))
+    for name, tensor in tensors(tmp_path / "in.gguf").items():
+        assert after[name].tensor_type == Type.Q8_0
+        assert np.linalg.norm(values(after[name]) - values(tensor)) < 0.01 * np.linalg.norm(values(tensor))
+
+
+def test_mxfp4_is_for_experts_unless_pure(source, experts, out, caplog):
+    assert types(quantized(experts, out, "MXFP4_MOE")) == {EXPERTS: "MXFP4"}
+    assert set(types(quantized(source, out, "MXFP4_MOE", pure=True)).values()) == {"MXFP4", "F32"}
+    assert not caplog.text
+    assert set(types(quantized(source, out, "MXFP4_MOE")).values()) == {"Q8_0", "F32"}
+    assert "becomes Q8_0" in caplog.text
 
 
 def test_a_split_model_is_joined_or_kept_split(source, tmp_path, out):
@@ -330,7 +351,14 @@ def wide_folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("spelling", "type_name"), [("q4_k", "Q4_K_M"), ("Q2_K_S", "Q2_K_S"), ("Q5_1", "Q5_1")]
+    ("spelling", "type_name"),
+    [
+        ("q4_k", "Q4_K_M"),
+        ("Q2_K_S", "Q2_K_S"),
+        ("Q5_1", "Q5_1"),
+        ("iq4_xs", "IQ4_XS"),
+        ("mxfp4", "MXFP4_MOE"),
+    ],
 )
 def test_converting_equals_quantizing(wide_folder, tmp_path, out, spelling, type_name):
     convert_source(wide_folder, tmp_path / "f32.gguf", "F32")
@@ -359,7 +387,7 @@ def test_the_command(source, wide_folder, tmp_path, out, capsys):
     assert run(out, again, "copy", "-q") == (0, f"{again}\n", "")
     assert again.read_bytes() == out.read_bytes()
     assert run(out, again, "Q2_K", "--allow-requantize", "-t", 1, "-q")[0] == 0
-    for type_name, message in (("Q2_K", "--allow-requantize"), ("IQ4_XS", "'IQ4_XS'")):
+    for type_name, message in (("Q2_K", "--allow-requantize"), ("IQ3_S", "'IQ3_S'")):
         status, _, notes = run(out, again, type_name)
         assert (status, notes.count("\n")) == (1, 1)
         assert message in notes

@@ -15,7 +15,7 @@ from tiny_models import write_llama
 
 pytestmark = pytest.mark.peer
 
-MIXES = [name for name in TYPE_NAMES if "_K" in name] + ["Q4_0", "Q5_0"]
+MIXES = [name for name in TYPE_NAMES if "_K" in name] + ["Q4_0", "Q5_0", "IQ4_NL", "IQ4_XS", "MXFP4_MOE"]
 LAYOUTS = {
     "grouped": {"n_layer": 33, "n_head_kv": 2},
     "tied, with narrow rows": {"n_layer": 17, "n_head_kv": 4, "width": 288, "tied": True},
@@ -23,6 +23,7 @@ LAYOUTS = {
     "eight experts": {"n_layer": 9, "n_expert": 8},
     "four experts, some attention": {"n_layer": 16, "n_expert": 4, "attention_step": 3},
     "falcon": {"n_layer": 16, "architecture": "falcon"},
+    "bert": {"n_layer": 8, "architecture": "bert", "tied": True},
 }
 
 
@@ -74,7 +75,19 @@ def squared_error(source, result, imatrix):
     [(name, False) for name in TYPE_NAMES if name != "Q2_K_S"]  # llama-quantize refuses that
     + [
         (name, True)
-        for name in ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K_S", "Q3_K_S", "Q4_K_S", "Q5_K_S", "Q6_K")
+        for name in (
+            "Q4_0",
+            "Q4_1",
+            "Q5_0",
+            "Q5_1",
+            "Q2_K_S",
+            "Q3_K_S",
+            "Q4_K_S",
+            "Q5_K_S",
+            "Q6_K",
+            "IQ4_NL",
+            "IQ4_XS",
+        )
     ],
 )
 def test_llama_cpp_runs_our_file_and_has_no_smaller_error(
@@ -83,6 +96,11 @@ def test_llama_cpp_runs_our_file_and_has_no_smaller_error(
     imatrix = imatrices[0] if weighted else None
     ours, theirs = both(peer, source, tmp_path, type_name, imatrix)
     assert squared_error(source, ours, imatrix) <= squared_error(source, theirs, imatrix)
+    assert b"the other" in call(peer("llama-simple"), "-m", ours, "-n", "1", "the other")
+
+
+def test_llama_cpp_runs_our_mxfp4(peer, source, tmp_path):
+    ours = quantized(source, tmp_path / "ours.gguf", "MXFP4_MOE", pure=True)
     assert b"the other" in call(peer("llama-simple"), "-m", ours, "-n", "1", "the other")
 
 
@@ -117,10 +135,14 @@ def write_layout(
         for i in reversed(range(n_layer))
         for name, array in (layer if i % attention_step else layer | attention).items()
     }
+    if architecture == "bert":
+        arrays |= {"cls.weight": matrix, "cls.output.weight": matrix}
     imatrix = write_older_imatrix(
         folder / "m.dat", {name: array[..., 0, :] for name, array in arrays.items()}
     )
     others = ["token_embd", "per_layer_token_embd", "position_embd", "blk.0.ssm_conv1d", "blk.0.attn_q_norm"]
+    if architecture == "bert":
+        others += ["token_types", "token_embd_norm", "blk.0.layer_output_norm"]
     arrays |= {f"{name}.weight": matrix for name in others + ["output"] * (not tied)}
     counts = {
         "context_length": 8,
@@ -140,6 +162,7 @@ def write_layout(
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_mixes_are_those_of_llama_quantize(peer, tmp_path, layout):
     path, imatrix = write_layout(tmp_path, **LAYOUTS[layout])
-    both(peer, path, tmp_path, "Q4_0")
+    for type_name in ("Q4_0", "IQ4_XS"):
+        both(peer, path, tmp_path, type_name)
     for type_name in ["Q3_K_S", "Q4_K_M"] if layout == "70B" else MIXES:  # its rule is short, and it is large
         both(peer, path, tmp_path, type_name, imatrix)

@@ -4,6 +4,8 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
+from block_formats import EVEN_TYPES, FLOAT_TYPES, add_tensor, dequantize, random_matrix
+
 CHAT_TEMPLATE = (
     "{% for message in messages %}"
     "{{ '<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>\n' }}"
@@ -13,42 +15,8 @@ CHAT_TEMPLATE = (
 CONTROL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 MERGES = ["Ġ t", "h e", "Ġt he", "i n", "Ġ a", "e r", "o n", "r e", "a t", "e n", "l l", "Ġ w", "o r"]
 
-FLOAT_TYPES = ["F32", "F16", "BF16"]
-# Where each quantized format keeps its F16 scales in a block.
-SCALE_OFFSETS = {
-    "Q8_0": [0],
-    "Q4_0": [0],
-    "Q4_1": [0, 2],
-    "Q5_0": [0],
-    "Q5_1": [0, 2],
-    "Q2_K": [80, 82],
-    "Q3_K": [108],
-    "Q4_K": [0, 2],
-    "Q5_K": [0, 2],
-    "Q6_K": [208],
-}
-TYPES = FLOAT_TYPES + list(SCALE_OFFSETS)
-
-
-def set_scales(blocks, name, scales):
-    """Overwrite the F16 scales of `blocks`, whose last axis is one block."""
-    for offset, scale in zip(SCALE_OFFSETS[name], scales, strict=False):
-        halves = np.broadcast_to(scale, blocks.shape[:-1]).astype("<f2", order="C")
-        blocks[..., offset : offset + 2] = halves[..., None].view(np.uint8)
-
-
-def random_matrix(rng, name, n_rows, n_cols, spread=1.0):
-    """A matrix's bytes, with values of about `spread`."""
-    if not name.endswith("_K"):
-        return gguf.quantize(
-            rng.standard_normal((n_rows, n_cols), np.float32) * np.float32(spread), Type[name]
-        )
-    # The package has no quantizer for these, but any bytes are a block.
-    blocks = rng.integers(0, 256, (n_rows, n_cols // 256, gguf.GGML_QUANT_SIZES[Type[name]][1]), np.uint8)
-    unit_spread = {"Q2_K": 14, "Q3_K": 43, "Q4_K": 250, "Q5_K": 500, "Q6_K": 1400}[name]
-    d = spread / unit_spread * rng.uniform(0.5, 1.5, blocks.shape[:-1])
-    set_scales(blocks, name, [d, d * {"Q2_K": 1.5, "Q5_K": 15.5}.get(name, 7.5)])
-    return blocks.reshape(n_rows, -1)
+# As many as a model of two layers has matrices for.
+TYPES = FLOAT_TYPES + EVEN_TYPES
 
 
 def finish(writer):
@@ -125,7 +93,7 @@ def write_llama(
         kind = next(turns)
         tensors[f"{name}.weight"] = (
             random_matrix(rng, kind, n_rows, n_cols, spread or n_cols**-0.5),
-            Type[kind],
+            kind if kind.endswith("K64") else Type[kind],
         )
         if biases and name.startswith("blk."):
             vector(f"{name}.bias", n_rows, -0.3, 0.3)
@@ -150,9 +118,15 @@ def write_llama(
     if edit:
         edit(writer, tensors)
     for name, (data, kind) in tensors.items():
-        writer.add_tensor(name, data, raw_dtype=kind)
+        add_tensor(writer, name, data, kind)
     finish(writer)
     return path
+
+
+def decode_all(_, tensors):
+    """An `edit` that stores the same values as F32, for formats that the package cannot read."""
+    for name, (data, kind) in tensors.items():
+        tensors[name] = dequantize(data, getattr(kind, "name", kind)), Type.F32
 
 
 def exact_logits(path, tokens, positions=None):
