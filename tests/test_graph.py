@@ -252,7 +252,7 @@ def test_a_graph_runs_again_on_new_inputs():
         (lambda g, x: g.get_rows(x, [1 << 32]), "32 bits"),
         (lambda g, x: g.im2col(x[None], 5), "larger than its padded input"),
         (lambda g, x: g.weight(np.ones((2, 32)), "Q4_0") + 1, "can only be multiplied"),
-        (lambda g, x: g.weight(np.ones((2, 30)), "Q4_0"), "Q4_0"),
+        (lambda g, x: g.weight(np.ones((2, 30)), "Q4_0"), "whole blocks of 32"),
         (lambda g, x: g.input((0, 3)), "from 1 to"),
         (lambda g, x: g.input((1 << 30,) * 4), "too large"),
         (lambda g, x: g.run(x + 1), "lacks an input"),

@@ -15,7 +15,7 @@ BETA_FAST, BETA_SLOW = 32.0, 1.0  # the YaRN paper's
 
 @dataclass(frozen=True)
 class Rope:
-    """Turns pairs among a head's first `n_dims` values: neighbours, or with `pairs_halves`, i and i + n_dims / 2.
+    """Turns pairs among a head's first `n_dims` values: neighbours, or one from each half.
 
     Pair i's angle is `position * scale * base ** (-2i / n_dims) / factors()[i]`, and its cosine and sine are
     multiplied by `gain`.

@@ -103,8 +103,8 @@ class ModelGraph(Ops):
     ) -> Tensor:
         """Each token's `n_used` best experts by `scores`, summed with their shares of the softmax.
 
-        `expert(x, ids)` takes (tokens, 1, d) and (tokens, n_used) to (tokens, n_used, d) with `mul_mat_id`. With
-        `normalize` the chosen shares add up to 1.
+        `expert(x, ids)` takes (tokens, 1, d) and (tokens, n_used) to (tokens, n_used, d) with `mul_mat_id`.
+        With `normalize` the chosen shares add up to 1.
         """
         ids = self.top_k(scores, n_used)
         shares = self.get_rows((scores if normalize else self.soft_max(scores))[..., None], ids)

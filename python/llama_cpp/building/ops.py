@@ -170,7 +170,7 @@ class Ops(ABC):
         dilation: int | Sequence[int] = 1,
         dtype: DTypeLike = np.float16,
     ) -> Tensor:
-        """(n, channels, length) gives (n, places, channels * kernel), and likewise with a height and a width."""
+        """(n, channels, length) gives (n, places, channels * kernel); likewise in two dimensions."""
         x = self._operand(x)
         n_axes = 1 if x.ndim <= 3 else 2
         given = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation}

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 TOKENS = -1  # the size of the axis that a model's graph leaves open
 MAX_AXES = 4
-TYPES = {np.dtype(np.float32): 0, np.dtype(np.float16): 1, np.dtype(np.int32): 26}
+TYPES: "dict[np.dtype[Any], int]" = {np.dtype(np.float32): 0, np.dtype(np.float16): 1, np.dtype(np.int32): 26}
 
 Operand: TypeAlias = "Tensor | ArrayLike"
 
