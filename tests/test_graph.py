@@ -1,5 +1,8 @@
 """Each op of `llama_cpp.graph` against NumPy or PyTorch, on every back end."""
 
+import re
+from pathlib import Path
+
 import gguf
 import numpy as np
 import pytest
@@ -268,3 +271,10 @@ def test_a_mistake_is_named(call, message):
     with pytest.raises((ArgumentError, ArgumentTypeError), match=message) as caught:
         call(g, g.input((2, 4)))
     assert isinstance(caught.value, LlamaError)
+
+
+def test_the_manuals_examples_print_what_they_say(capsys):
+    page = (Path(__file__).parents[1] / "docs/graph.md").read_text(encoding="utf-8")
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(example, {})
+        assert example.endswith(f"  # {capsys.readouterr().out}")
