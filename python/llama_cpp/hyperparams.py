@@ -1,12 +1,13 @@
 """A model's sizes and constants, and the GGUF keys that hold them."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeVar
 
 import numpy as np
 
-from .errors import ModelFileError, UnsupportedError
-from .fields import Fields, is_number
+from .errors import ArgumentError, ModelFileError, UnsupportedError
+from .fields import Fields, is_integer, is_number
 from .gguf_file import GGUFFile
 from .rope import BETA_FAST, BETA_SLOW, Rope
 
@@ -14,6 +15,16 @@ from .rope import BETA_FAST, BETA_SLOW, Rope
 MAX_LAYERS = 4096
 MAX_HEADS = 4096
 MAX_WIDTH = 1 << 24
+
+RMS_EPS_KEY, LAYER_NORM_EPS_KEY = "attention.layer_norm_rms_epsilon", "attention.layer_norm_epsilon"
+
+_Value = TypeVar("_Value", bool, int, float, str)
+_KINDS = {
+    bool: (lambda value: isinstance(value, bool), "true or false"),
+    int: (is_integer, "an integer"),
+    float: (lambda value: is_number(value) and math.isfinite(value), "a finite number"),
+    str: (lambda value: isinstance(value, str), "a string"),
+}
 
 
 @dataclass(frozen=True)
@@ -26,15 +37,22 @@ class Hyperparams:
     n_head: int
     n_head_kv: int
     head_size: int
-    rms_eps: float
+    eps: float  # of the norms, whichever kind they are
     rope: Rope
     sliding_window: int | None = None  # how many positions a token sees, its own among them
+    n_ctx: int = field(default=0, compare=False)  # how long a sequence of the context being planned may be
+    _keys: Fields = field(default=Fields({}, ""), compare=False, repr=False)
+
+    def read(self, key: str, kind: type[_Value], default: _Value | None = None) -> _Value:
+        """One of the architecture's own keys, named without its prefix. With no default it is required."""
+        if kind not in _KINDS:
+            raise ArgumentError(f"kind must be bool, int, float or str, not {kind!r}.")
+        return kind(self._keys.checked(key, default, *_KINDS[kind]))
 
     @classmethod
     def from_file(cls, file: GGUFFile) -> Self:
         architecture = Fields(file.metadata, file.path.name).text("general.architecture")
         keys = Fields(file.metadata, file.path.name, f"{architecture}.")
-        _refuse_unsupported(keys)
         n_embd = keys.count("embedding_length", most=MAX_WIDTH)
         n_head = _layer_count(keys, "attention.head_count", most=MAX_HEADS)
         if "attention.key_length" not in keys and n_embd % n_head:
@@ -56,14 +74,18 @@ class Hyperparams:
             n_head=n_head,
             n_head_kv=_layer_count(keys, "attention.head_count_kv", n_head, most=MAX_HEADS),
             head_size=head_size,
-            rms_eps=keys.positive("attention.layer_norm_rms_epsilon"),
-            rope=_read_rope(keys, head_size, n_ctx_train),
+            eps=keys.positive(
+                RMS_EPS_KEY, keys.positive(LAYER_NORM_EPS_KEY) if LAYER_NORM_EPS_KEY in keys else None
+            ),
+            rope=_read_rope(keys, head_size, n_ctx_train, "rope_factors_long.weight" in file.tensors),
             sliding_window=window,
+            n_ctx=n_ctx_train,
+            _keys=keys,
         )
-        hyperparams.check(keys.origin)
+        hyperparams._check(keys.origin)
         return hyperparams
 
-    def check(self, origin: str) -> None:
+    def _check(self, origin: str) -> None:
         """Refuse sizes that do not fit each other."""
         if self.n_head % self.n_head_kv:
             raise ModelFileError(
@@ -79,7 +101,7 @@ class Hyperparams:
                 f"'{origin}' has a RoPE base of {self.rope.base:g}, but YaRN needs one over 1."
             )
 
-    def to_keys(self) -> dict[str, int | float | str]:
+    def _to_keys(self, eps_key: str, *, has_rope: bool) -> dict[str, int | float | str]:
         """What `from_file` reads, without the architecture's prefix."""
         keys: dict[str, int | float | str] = {
             "vocab_size": self.n_vocab,
@@ -91,21 +113,12 @@ class Hyperparams:
             "attention.head_count_kv": self.n_head_kv,
             "attention.key_length": self.head_size,
             "attention.value_length": self.head_size,
-            "attention.layer_norm_rms_epsilon": self.rms_eps,
-            **_rope_keys(self.rope),
+            eps_key: self.eps,
+            **(_rope_keys(self.rope) if has_rope else {}),
         }
         if self.sliding_window is not None:
             keys["attention.sliding_window"] = self.sliding_window
         return keys
-
-
-def _refuse_unsupported(keys: Fields) -> None:
-    if n_experts := keys.count("expert_count", 0, least=0):
-        raise UnsupportedError(
-            f"'{keys.origin}' is a mixture of {n_experts} experts, which this version cannot run."
-        )
-    if not keys.flag("attention.causal", True):
-        raise UnsupportedError(f"'{keys.origin}' uses non-causal attention, which this version cannot run.")
 
 
 def _layer_count(keys: Fields, key: str, default: int | None = None, *, most: int) -> int:
@@ -132,15 +145,15 @@ def _implied_vocab_size(file: GGUFFile) -> int | None:
     return embedding.shape[0] if embedding and embedding.shape else None
 
 
-def _read_rope(keys: Fields, head_size: int, n_ctx_train: int) -> Rope:
+def _read_rope(keys: Fields, head_size: int, n_ctx_train: int, has_long_factors: bool) -> Rope:
     kind = keys.text("rope.scaling.type", "linear")
-    if kind not in ("none", "linear", "yarn"):
+    if kind not in ("none", "linear", "yarn") and not (kind == "longrope" and has_long_factors):
         raise UnsupportedError(
             f"'{keys.origin}' uses {kind!r} RoPE scaling, which this version cannot run. "
-            "It knows linear scaling, YaRN and Llama 3's frequency factors."
+            "It knows linear scaling, YaRN, and the frequency factors that Llama 3 and LongRoPE store."
         )
     rope = Rope(
-        n_dims=keys.count("rope.dimension_count", head_size, most=head_size),
+        n_dims=keys.count("rope.dimension_count", head_size - head_size % 2, most=head_size),
         base=keys.positive("rope.freq_base", 10000.0),
         scale=stated_rope_scale(keys),
         attn_factor=keys.positive("rope.scaling.attn_factor", 1.0),
@@ -167,7 +180,7 @@ def _rope_keys(rope: Rope) -> dict[str, int | float | str]:
     if rope.scale != 1:
         keys["rope.scaling.type"] = "yarn" if rope.is_yarn else "linear"
         keys["rope.scaling.factor"] = 1 / rope.scale
-    if rope.is_yarn:
+    if rope.n_ctx_orig:
         keys["rope.scaling.original_context_length"] = rope.n_ctx_orig
     if rope.attn_factor != 1:
         keys["rope.scaling.attn_factor"] = rope.attn_factor

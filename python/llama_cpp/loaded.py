@@ -46,7 +46,7 @@ class Loaded:
 
     @property
     def scheduler(self) -> Scheduler:
-        self.weights()
+        self.weights().require_logits()
         assert self._scheduler is not None
         return self._scheduler
 
@@ -90,8 +90,8 @@ class Loaded:
     ) -> Generation:
         from .chat.reply import reader_for
 
-        prompt = self.chat_template.prompt(messages, tools=tools, variables=variables)
         limit, trim_space = self.scheduler.limit, self.vocabulary.adds_space_prefix
+        prompt = self.chat_template.prompt(messages, tools=tools, variables=variables)
         reader = reader_for(prompt, tools, sampling.grammar, self.vocabulary, trim_space)
         return Generation(
             prompt.tokens, sampling, reader, limit, trim_space=trim_space, shows_thoughts=shows_thoughts

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native, arguments
-from .architectures import find_architecture
+from .architectures import ROPE_HALVES, find_architecture
 from .backends import open_backend, repacks
-from .building import ModelGraph, Tensor, Weights
-from .errors import ADAPTER_WAY_OUT, ModelFileError, UnsupportedError
+from .building import TOKENS, ModelGraph, Tensor, Weights
+from .errors import ADAPTER_WAY_OUT, ArgumentError, ModelFileError, UnsupportedError
 from .fingerprint import fingerprint
 from .gguf_file import GGUFFile
 from .hyperparams import Hyperparams
@@ -32,7 +32,12 @@ class Network:
         if str(file.metadata.get("general.type")) == "adapter":
             raise ModelFileError(f"'{file.path.name}' is an adapter, not a model. {ADAPTER_WAY_OUT}")
         self._architecture = find_architecture(file.metadata.get("general.architecture"))
-        self.hyperparams = Hyperparams.from_file(file)
+        stated = Hyperparams.from_file(file)
+        rope = replace(stated.rope, pairs_halves=self._architecture.rope_type == ROPE_HALVES)
+        self.hyperparams = replace(stated, rope=rope)
+        self.is_causal = stated.read("attention.causal", bool, self._architecture.is_causal)
+        table = file.tensors.get("position_embd.weight")
+        self.n_positions = table.shape[0] if table else None  # where each is learned, there are no others
         if not file.tensors:
             raise ModelFileError(
                 f"'{file.path.name}' holds no weights. To use its tokenizer, open it with vocab_only=True."
@@ -44,6 +49,7 @@ class Network:
         self._read = functools.cache(file.tensor_values)
         self._fingerprint = None if file.use_mmap else fingerprint(file)
         self._weights = dict(zip(file.tensors, self.backend.assign(file.native), strict=True))
+        self._has_head = False  # the first description tells
         self._load(Variant())
         file.is_loaded = True
         self.load_ms = now_ms() - started
@@ -54,11 +60,21 @@ class Network:
         self._fingerprint = self._fingerprint or fingerprint(self.file)
         return self._fingerprint
 
-    def describe(self, rope: Rope, variant: Variant) -> Tensor:
+    def require_logits(self, way_out: str = "Call embed.") -> None:
+        if not (self.is_causal and self._has_head):
+            raise UnsupportedError(
+                f"'{self.file.path.name}' is an encoder ({self._architecture.name}): it gives embeddings, "
+                f"and no logits or text. {way_out}"
+            )
+
+    def describe(self, rope: Rope, variant: Variant, n_ctx: int = 0) -> Tensor:
         """The output of a new graph of the forward pass, whose weights are loaded."""
-        graph = ModelGraph(self.backend, variant)
+        graph = ModelGraph(self.backend, variant if self.is_causal else variant._replace(is_causal=False))
         weights = Weights(graph, self.file, self._weights, self._read)
-        logits = self._architecture.forward(graph, replace(self.hyperparams, rope=rope), weights)
+        hyperparams = replace(self.hyperparams, rope=rope, n_ctx=n_ctx or self.hyperparams.n_ctx)
+        logits = self._architecture.forward(graph, hyperparams, weights)
+        self._check_result(graph, logits)
+        self._has_head = graph._has_head
         if unused := sorted(self.file.tensors.keys() - weights._used):
             raise UnsupportedError(
                 f"'{self.file.path.name}' has {len(unused)} tensor(s) that its architecture does not use, "
@@ -67,6 +83,20 @@ class Network:
         assert graph._hidden is not None
         graph._native.load_weights(self._n_threads)
         return graph._hidden if variant.gives == "hidden" else logits
+
+    def _check_result(self, graph: ModelGraph, result: object) -> None:
+        owner, hp = f"The architecture {self._architecture.name!r}", self.hyperparams
+        if graph._hidden is None:
+            raise ArgumentError(f"{owner} never calls g.output. End it with `return g.output(hidden, head)`.")
+        if graph._hidden.shape != (TOKENS, hp.n_embd):
+            raise ArgumentError(
+                f"{owner} gives g.output {graph._hidden}, but (tokens, {hp.n_embd}) is needed."
+            )
+        width = hp.n_vocab if graph._has_head else hp.n_embd
+        if not (isinstance(result, Tensor) and result._ops is graph and result.shape == (TOKENS, width)):
+            raise ArgumentError(
+                f"{owner} returns {result!r:.80}, but what g.output gives, (tokens, {width}), is needed."
+            )
 
     def _load(self, variant: Variant) -> None:
         self.describe(self.hyperparams.rope, variant)

@@ -10,7 +10,6 @@ from .arguments import INT32_MAX
 from .building import Tensor
 from .constants import LLAMA_POOLING_TYPE_NONE, LLAMA_POOLING_TYPE_UNSPECIFIED, PoolingType
 from .description import architecture_keys
-from .hyperparams import Hyperparams
 from .network import Network
 from .params import ContextParams
 from .rope import in_force
@@ -18,6 +17,7 @@ from .variant import Adapter, Variant
 
 MEMORY_SHARE = 0.5  # of the machine's or container's memory, which a cache may take when n_ctx is 0
 PAGE_SLACK_SHARE = 0.25  # which partly filled pages may take beyond n_ctx
+MAX_WHOLE_TEXT = 8192  # for an encoder when n_ctx is 0, as its scratch memory must hold the longest text
 
 
 class Limit(NamedTuple):
@@ -33,9 +33,14 @@ def thread_counts(params: ContextParams) -> tuple[int, int]:
     return n_threads, params.n_threads_batch or n_threads
 
 
-def _limit(hyperparams: Hyperparams, n_ctx_asked: int, n_ctx: int) -> Limit:
-    if n_ctx_asked:
+def _limit(network: Network, n_ctx_asked: int, n_ctx: int) -> Limit:
+    hyperparams = network.hyperparams
+    if network.n_positions and network.n_positions <= n_ctx:
+        limit = Limit(network.n_positions, "The model has learned no further positions. Shorten the prompt.")
+    elif n_ctx_asked:
         limit = Limit(n_ctx, "Shorten the prompt, or raise n_ctx.")
+    elif not network.is_causal and min(n_ctx, hyperparams.n_ctx_train) > MAX_WHOLE_TEXT:
+        limit = Limit(MAX_WHOLE_TEXT, "Shorten the text, or set n_ctx.")
     elif n_ctx < hyperparams.n_ctx_train:
         limit = Limit(n_ctx, "That is what fits in half of the memory. Shorten the prompt, or set n_ctx.")
     else:
@@ -51,13 +56,21 @@ def _pooling(network: Network, params: ContextParams) -> PoolingType:
     return PoolingType(keys.count("pooling_type", LLAMA_POOLING_TYPE_NONE, least=0, most=max(PoolingType)))
 
 
+def _step_size(network: Network, params: ContextParams) -> int:
+    """An encoder cannot cut a batch, nor a text."""
+    if network.is_causal:
+        return min(params.n_ubatch, params.n_batch)
+    longest = params.n_ctx or min(network.hyperparams.n_ctx_train, MAX_WHOLE_TEXT)
+    return max(params.n_batch, min(longest, network.n_positions or longest))
+
+
 def _compile(network: Network, params: ContextParams, output: Tensor) -> _native.Context:
     n_threads, n_threads_batch = thread_counts(params)
     return _native.Context(
         output._native,
         output._id,
         [network.backend],
-        n_ubatch=min(params.n_ubatch, params.n_batch),
+        n_ubatch=_step_size(network, params),
         n_threads=n_threads,
         n_threads_batch=n_threads_batch,
         type_k=int(params.type_k),
@@ -71,14 +84,14 @@ class Plan:
         self.network = network  # keeps the weights alive
         self.params = params
         self.n_sequences = n_sequences
-        self.n_ubatch = min(params.n_ubatch, params.n_batch)
+        self.n_ubatch = _step_size(network, params)
         self.rope = in_force(hyperparams.rope, params)
-        self.native = _compile(network, params, network.describe(self.rope, variant))
+        self.native = _compile(network, params, network.describe(self.rope, variant, params.n_ctx))
         self._variant: Variant | None = variant
         affordable = int(MEMORY_SHARE * _native.memory_limit()) // self.native.bytes_per_token
         self.n_affordable = max(1, min(affordable, INT32_MAX))
         self.n_ctx = params.n_ctx or min(n_sequences * hyperparams.n_ctx_train, self.n_affordable)
-        self.limit = _limit(hyperparams, params.n_ctx, self.n_ctx)
+        self.limit = _limit(network, params.n_ctx, self.n_ctx)
         n_bytes = self.n_ctx * self.native.bytes_per_token + int(PAGE_SLACK_SHARE * _native.memory_limit())
         self.native.set_limits(self.n_ctx, self.limit.n_tokens, n_bytes)
 
@@ -89,7 +102,7 @@ class Plan:
     def use(self, variant: Variant) -> None:
         """Decode with `variant` from now on. The cache keeps its rows."""
         if variant != self._variant:
-            output = self.network.describe(self.rope, variant)
+            output = self.network.describe(self.rope, variant, self.params.n_ctx)
             if self._variant is None or not self._variant.computes_like(variant):
                 for seq_id in self.native.seq_ids():
                     self.native.set_tokens(seq_id, [])
@@ -103,6 +116,7 @@ class Plan:
 
     def logits_of(self, hidden: NDArray[np.float32], adapters: tuple[Adapter, ...]) -> NDArray[np.float32]:
         """Runs the output matrix alone."""
+        self.network.require_logits("Read the embeddings.")
         n = len(hidden)
         if not n:
             return np.empty((0, self.network.hyperparams.n_vocab), np.float32)

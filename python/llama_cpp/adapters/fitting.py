@@ -39,6 +39,14 @@ class Fitting:
             raise self.lacks(stored)
         return name
 
+    def require_adaptable(self, stored: str, target: str) -> None:
+        """An update joins `embed` and `linear`, and these tensors pass through neither."""
+        if target.endswith(("_exps.weight", "position_embd.weight", "token_types.weight")):
+            raise UnsupportedError(
+                f"The adapter '{self._adapter}' updates '{stored}', but experts and the tables of positions "
+                "and token types cannot be adapted. Merge the adapter into its model, and convert that."
+            )
+
     def rank(self, stored: str, target: str, a: tuple[int, ...], b: tuple[int, ...]) -> int:
         """The rank of factors of these shapes, if `b @ a` has the target's."""
         shape = self._model.tensors[self._holder(stored, target)].shape

@@ -51,6 +51,7 @@ def _require_unchanged(adapter: GGUFFile, name: str, fitting: Fitting) -> None:
 
 
 def _read_update(adapter: GGUFFile, target: str, alpha: float, fitting: Fitting) -> Update:
+    fitting.require_adaptable(target, target)
     first, second = (adapter.tensor_values(target + half) for half in _HALVES)
     # The embedding's first factor is the one that is looked up, so it has a row for each token.
     a, b = (second.T, first) if target == EMBEDDING else (first, second)

@@ -1,12 +1,13 @@
 """PEFT's adapters: a folder with a config, and safetensors named after the modules of transformers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..architectures import Edit, find_architecture
 from ..convert import files
+from ..convert.names import bare_name
 from ..convert.safetensors import StoredTensor, read_header
 from ..errors import ModelFileError, ModelNotFoundError, UnsupportedError
 from ..gguf_file import GGUFFile
@@ -24,6 +25,7 @@ _COPY = re.compile(r"(?P<module>.+?)(?:\.base_layer)?\.weight")
 class _Target(NamedTuple):
     name: str
     edit: Edit | None = None
+    order: tuple[range, ...] = ()
 
 
 class _Targets:
@@ -32,20 +34,45 @@ class _Targets:
     def __init__(self, model: GGUFFile) -> None:
         self._by_module: dict[str, _Target] = {}
         architecture = find_architecture(model.metadata.get("general.architecture"))
+        self._experts: list[str] = []
+        if architecture.map_tensors is None:
+            raise UnsupportedError(
+                f"The architecture {architecture.name!r} has no map of transformers' names, so "
+                "PEFT's adapters cannot be applied. Use a GGUF adapter."
+            )
         architecture.map_tensors(self, Hyperparams.from_file(model))
 
-    def copy(self, name: str, source: str, *shape: int, edit: Edit | None = None, group: int = 1) -> None:
-        self._by_module[source] = _Target(f"{name}.weight", edit)
+    def copy(
+        self,
+        name: str,
+        source: str,
+        *shape: int,
+        edit: Edit | None = None,
+        group: int = 1,
+        order: Sequence[range] = (),
+        transposed: bool = False,
+    ) -> None:
+        self._by_module[bare_name(source)] = _Target(f"{name}.weight", edit, tuple(order))
 
     def embedding_and_output(self, embedding: str, output: str, *shape: int) -> None:
-        self._by_module |= {embedding: _Target(EMBEDDING), output: _Target(OUTPUT)}
+        self._by_module |= {bare_name(embedding): _Target(EMBEDDING), bare_name(output): _Target(OUTPUT)}
 
-    def ignore(self, source: str) -> None:
+    def experts(self, block: str, source: str, n_experts: int, d_ff: int, d: int) -> None:
+        self._experts.append(f"{bare_name(source)}.")
+
+    def has(self, source: str) -> bool:
+        return False  # the forms differ only in their norms, which have no updates
+
+    def ignore(self, *patterns: str) -> None:
         pass
 
     def find(self, module: str) -> _Target | None:
-        # An adapter for embeddings is trained on the decoder alone, whose names start a level down.
-        return self._by_module.get(module) or self._by_module.get(f"model.{module}")
+        if f"{bare_name(module)}.".startswith(tuple(self._experts)):
+            raise UnsupportedError(
+                f"The adapter updates '{module}', but experts cannot be adapted. "
+                "Merge the adapter into its model with PEFT, and convert that."
+            )
+        return self._by_module.get(bare_name(module))
 
 
 def read_updates(weights: Path, model: GGUFFile) -> Iterator[Update]:
@@ -73,6 +100,7 @@ def read_updates(weights: Path, model: GGUFFile) -> Iterator[Update]:
     for target, (module, halves) in pairs.items():
         if missing := {"A", "B"} - halves.keys():
             raise ModelFileError(f"'{weights}' lacks the matrix lora_{missing.pop()} of '{module}'.")
+        fitting.require_adaptable(module, target.name)
         a, b = halves["A"], halves["B"]
         if target.name == EMBEDDING:  # PEFT sees a lookup as a product with the table's transpose
             rank = fitting.rank(module, target.name, b.shape[::-1], a.shape[::-1])
@@ -80,6 +108,8 @@ def read_updates(weights: Path, model: GGUFFile) -> Iterator[Update]:
         else:
             rank = fitting.rank(module, target.name, a.shape, b.shape)
             rows = target.edit(_values(b)) if target.edit else _values(b)
+            if target.order:
+                rows = rows[[row for part in target.order for row in part]]
             yield Update(target.name, _values(a), rows, config.strength(module, rank))
 
 

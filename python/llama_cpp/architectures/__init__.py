@@ -2,54 +2,102 @@
 
 import importlib
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import arguments
 from ..building import ModelGraph, Tensor, Weights
-from ..errors import ModelFileError, UnsupportedError
+from ..errors import ArgumentError, ModelFileError, UnsupportedError
 from ..hyperparams import Hyperparams
 
 if TYPE_CHECKING:
     from ..convert.checkpoint import Checkpoint
 
-ROPE_NEIGHBOURS = 0  # ggml's number for RoPE that pairs each even value with the next
+# ggml's numbers for no RoPE, for pairing each even value with the next, and for pairing a head's halves.
+ROPE_NONE, ROPE_NEIGHBOURS, ROPE_HALVES = -1, 0, 2
 
+Forward: TypeAlias = Callable[[ModelGraph, Hyperparams, Weights], Tensor]
+_Function = TypeVar("_Function", bound=Forward)
 Edit: TypeAlias = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 
 
 class TensorMap(Protocol):
     """Is told which module of transformers each GGUF tensor comes from. Conversion and LoRA both listen."""
 
-    def copy(self, name: str, source: str, *shape: int, edit: Edit | None = None, group: int = 1) -> None:
+    def copy(
+        self,
+        name: str,
+        source: str,
+        *shape: int,
+        edit: Edit | None = None,
+        group: int = 1,
+        order: Sequence[range] = (),
+        transposed: bool = False,
+    ) -> None:
         """The weight `name` is the module `source`'s, and so is its bias if the module has one.
 
         `edit` is given some of the rows, a multiple of `group`, and returns as many. For a matrix it may only
         reorder or scale rows, of any width, since it is also given the left factor of a LoRA update.
+        `order` lists the source's rows, if they are to be taken out of order. A `transposed` source has a
+        column for each output.
         """
+
+    def experts(self, block: str, source: str, n_experts: int, d_ff: int, d: int) -> None:
+        """A block's three stacks of matrices are those of the experts in the module `source`."""
+
+    def has(self, source: str) -> bool:
+        """Whether there is such a module, where a layout has two forms."""
 
     def embedding_and_output(self, embedding: str, output: str, *shape: int) -> None:
         """The modules of `token_embd` and `output`, which a model may tie."""
 
-    def ignore(self, source: str) -> None:
-        """Leave out a stored tensor, by its full name, if it is there."""
+    def ignore(self, *patterns: str) -> None:
+        """Leave out the stored tensors whose bare names match these shell patterns."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
     name: str  # as in `general.architecture`
-    forward: Callable[[ModelGraph, Hyperparams, Weights], Tensor]
+    forward: Forward
     rope_type: int
+    is_causal: bool = True  # unless the file says otherwise
     # For conversion: the `model_type`s of config.json, what reads that file, and the tensors' sources.
-    model_types: tuple[str, ...]
-    read_config: Callable[["Checkpoint"], Hyperparams]
-    map_tensors: Callable[[TensorMap, Hyperparams], None]
+    model_types: tuple[str, ...] = ()
+    read_config: Callable[["Checkpoint"], Hyperparams] | None = None
+    map_tensors: Callable[[TensorMap, Hyperparams], None] | None = None
 
 
 _registered: dict[str, Architecture] = {}
+_users: dict[str, Architecture] = {}  # these win, so a program keeps working when we add one of that name
+
+
+def architecture(
+    name: str, *, rope: Literal["neighbours", "halves"] | None = "neighbours", causal: bool = True
+) -> Callable[[_Function], _Function]:
+    """Run the files whose `general.architecture` is `name` with the decorated function of `(g, hp, w)`.
+
+    `rope` is how `hp.rope` pairs a head's values. Without `causal`, the model is an encoder.
+    """
+    if not isinstance(name, str):
+        raise arguments.wrong_type("name", name, 'a string, as in @architecture("name")')
+    rope_types = {"neighbours": ROPE_NEIGHBOURS, "halves": ROPE_HALVES, None: ROPE_NONE}
+    if rope not in list(rope_types):
+        raise ArgumentError(f"rope must be 'neighbours', 'halves' or None, not {rope!r}.")
+    is_causal = arguments.flag("causal", causal)
+
+    def add(forward: _Function) -> _Function:
+        if not callable(forward):
+            raise arguments.wrong_type("An architecture", forward, "a function of (g, hp, w)")
+        _users[name] = Architecture(
+            name=name, forward=forward, rope_type=rope_types[rope], is_causal=is_causal
+        )
+        return forward
+
+    return add
 
 
 def register(architecture: Architecture) -> None:
@@ -68,13 +116,16 @@ def find_architecture(name: object) -> Architecture:
     """The architecture for a file's `general.architecture`. Only its own module is imported."""
     if not isinstance(name, str):
         raise ModelFileError("The file does not name its architecture: general.architecture is not a string.")
+    if name in _users:
+        return _users[name]
     stem = name.replace("-", "_")
     if name not in _registered and stem.isidentifier() and importlib.util.find_spec(f"{__name__}.{stem}"):
         importlib.import_module(f"{__name__}.{stem}")
     if name not in _registered:
-        known = ", ".join(architecture.name for architecture in _all_architectures())
+        known = ", ".join(sorted({*_users, *(each.name for each in _all_architectures())}))
         raise UnsupportedError(
-            f"The architecture {name[:80]!r} is not supported. The known ones are: {known}."
+            f"The architecture {name[:80]!r} is not supported. The known ones are: {known}. "
+            "To add one, see llama_cpp.graph.architecture."
         )
     return _registered[name]
 

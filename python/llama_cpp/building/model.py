@@ -22,6 +22,7 @@ class ModelGraph(Ops):
         self._backend = backend
         self._variant = variant or Variant()
         self._hidden: Tensor | None = None
+        self._has_head = False
         self._tokens = Tensor(self, self._native.tokens())
         self._positions = Tensor(self, self._native.positions())
 
@@ -117,9 +118,9 @@ class ModelGraph(Ops):
         vector = self._variant.control_vectors.get(layer)
         return x if vector is None else x + self._weight(vector)
 
-    def output(self, hidden: Tensor, head: Tensor, bias: Tensor | None = None) -> Tensor:
-        """The logits of `hidden`, whose rows are the model's embeddings."""
+    def output(self, hidden: Tensor, head: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
+        """The logits of `hidden`, whose rows are the model's embeddings. With no head, `hidden` itself."""
         if self._variant.reads == "hidden":
             hidden = Tensor(self, self._native.embeddings(hidden.shape[-1]))
-        self._hidden = hidden
-        return self.linear(hidden, head, bias)
+        self._hidden, self._has_head = self._operand(hidden), head is not None
+        return self._hidden if head is None else self.linear(hidden, head, bias)

@@ -44,6 +44,11 @@ class Weights:
             )
         return tensor
 
+    def shape(self, name: str) -> tuple[int, ...] | None:
+        """The shape of the weight `name`, if the file has it."""
+        info = self._file.tensors.get(f"{self._prefix}{name}.weight")
+        return None if info is None else info.shape
+
     def optional(self, name: str, *shape: int) -> Tensor | None:
         return self._find(f"{self._prefix}{name}.weight", shape)
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from .. import arguments, forking
 from ..arguments import INT32_MAX, MAX_SEQ_ID, integer
 from ..batch import Batch, Columns
-from ..errors import ArgumentError, EngineError
+from ..errors import ArgumentError, ContextFullError, EngineError
 from ..hyperparams import Hyperparams
 from ..model import Model
 from ..params import ContextParams
@@ -42,6 +42,8 @@ class Context(Cache, Samplers):
         self._model = model
         self._params = replace(params) if params else ContextParams()
         loaded = model._loaded()
+        if not self._params.embeddings:
+            loaded.weights().require_logits("Call Model.embed, or pass ContextParams(embeddings=True).")
         # Its adapters are this context's own. The model's join them at each decode.
         self._variant = Variant(gives="hidden" if self._params.embeddings else "logits")
         self._plan = Plan(loaded.weights(), self._params, self._params.n_seq_max, self._variant)
@@ -132,6 +134,11 @@ class Context(Cache, Samplers):
 
     def _run(self, columns: Columns, is_run: bool) -> Output:
         plan, wanted = self._open_plan(), columns.wanted
+        if (n_positions := plan.network.n_positions) and (last := columns.positions.max()) >= n_positions:
+            raise ContextFullError(
+                f"The batch reaches position {last}, but the model has learned only {n_positions} positions. "
+                "Shorten the sequence."
+            )
         adapters = self._adapters()
         plan.use(
             self._variant._replace(

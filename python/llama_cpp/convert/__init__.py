@@ -8,7 +8,7 @@ from ..safe_files import check_output, explained
 
 DEFAULT_TYPE = "Q8_0"
 # Raise this when the same folder would give another file, so that cached conversions are made again.
-VERSION = 1
+VERSION = 2
 
 
 def convert(folder: Path, output: Path, type_name: str, *, progress: bool, name: str | None = None) -> None:
@@ -16,6 +16,7 @@ def convert(folder: Path, output: Path, type_name: str, *, progress: bool, name:
     from .checkpoint import Checkpoint
     from .files import input_files
     from .generation import sampling_keys
+    from .modules import pooling_keys
     from .vocabulary import vocabulary_keys
     from .writer import write_gguf
 
@@ -24,5 +25,8 @@ def convert(folder: Path, output: Path, type_name: str, *, progress: bool, name:
         if target in {path.resolve() for path in input_files(folder)}:
             raise FileAccessError(f"Cannot write '{output}': it is one of the model's own files.")
         checkpoint = Checkpoint(folder)
+        checkpoint.keys |= pooling_keys(folder)
         keys = vocabulary_keys(folder, checkpoint.config, checkpoint.n_vocab) | sampling_keys(folder)
+        if n_types := checkpoint.keys.pop("token_type_count", None):  # GGUF has it among the tokenizer's keys
+            keys["tokenizer.ggml.token_type_count"] = n_types
     write_gguf(target, checkpoint, keys, type_name, name or folder.resolve().name, progress=progress)

@@ -1,22 +1,23 @@
 """What an architecture describes its conversion with. Shapes are in NumPy order."""
 
-import logging
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..architectures import Edit
+from ..architectures import ROPE_NONE, Edit
 from ..errors import ModelFileError, UnsupportedError
-from ..hyperparams import Hyperparams
+from ..fields import Fields
+from ..hyperparams import LAYER_NORM_EPS_KEY, MAX_HEADS, RMS_EPS_KEY, Hyperparams
 from .config import read_config, read_hyperparams
+from .files import CONFIG, MODULES
+from .names import bare_name
 from .safetensors import StoredTensor, read_tensors
-
-logger = logging.getLogger(__name__)
 
 Floats: TypeAlias = NDArray[np.float32]
 
@@ -38,75 +39,188 @@ class Checkpoint:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.config, self.architecture = read_config(folder)
-        self.n_vocab = self.config.count("vocab_size")
-        self.keys: dict[str, int | float | str] = {}  # without the architecture's prefix
+        self.settings, self.architecture = read_config(folder)
+        self.config = Fields(self.settings, str(folder / CONFIG))  # sees later changes to `settings`
+        self.keys: dict[str, Any] = {}  # without the architecture's prefix
         self.tensors: list[PlannedTensor] = []
-        self._unused = read_tensors(folder)
-        self.architecture.map_tensors(self, self.architecture.read_config(self))
+        self._unused: dict[str, StoredTensor] = {}  # by bare name
+        for name, stored in read_tensors(folder).items():
+            if (twin := self._unused.setdefault(bare_name(name), stored)) is not stored:
+                raise ModelFileError(f"'{folder}' has one tensor twice, as '{twin.name}' and as '{name}'.")
+        assert self.architecture.read_config and self.architecture.map_tensors
+        hyperparams = self.architecture.read_config(self)
+        self.n_vocab = hyperparams.n_vocab
+        self.architecture.map_tensors(self, hyperparams)
+        self.ignore("*.rotary_emb.inv_freq")  # older checkpoints store what RoPE computes
         if self._unused:
             raise UnsupportedError(
                 f"'{folder}' has {len(self._unused)} tensor(s) that its architecture does not use, such as "
-                f"'{min(self._unused)}'. Converting without them would give wrong answers."
+                f"'{min(each.name for each in self._unused.values())}'. "
+                "Converting without them would give wrong answers."
             )
 
-    def require(self, key: str, *supported: str) -> None:
+    # Settings
+
+    def require(self, key: str, *supported: object, section: Fields | None = None) -> None:
         """Refuse a config whose `key`, if it has one, is none of `supported`."""
-        if (value := self.config.text(key, supported[0])) not in supported:
+        value = (section or self.config).get(key)
+        if value is not None and value not in supported:
             raise UnsupportedError(
-                f"'{self.config.origin}' has {key} = {value!r}, but only {supported[0]!r} is supported."
+                f"'{self.config.origin}' has {key} = {value!r:.80}, but only {supported[0]!r} is supported."
             )
 
-    def read_hyperparams(self, *, sliding_window: int | None = None) -> Hyperparams:
-        """Carry over the usual sizes and RoPE settings."""
-        hyperparams, factors = read_hyperparams(self.config, sliding_window)
-        self.keys |= hyperparams.to_keys()
-        if hyperparams.sliding_window:
-            logger.warning(
-                "'%s' attends over a sliding window, so its context is cut to that window's %d tokens.",
-                self.folder,
-                hyperparams.sliding_window,
-            )
-        if factors is not None:
-            self.tensors.append(PlannedTensor("rope_freqs.weight", factors.shape, lambda: iter([factors])))
-        return hyperparams
+    def assume(self, **defaults: object) -> None:
+        """What transformers takes for the keys that are absent. A null is not absent."""
+        self.settings |= {key: value for key, value in defaults.items() if key not in self.settings}
 
-    def copy(self, name: str, source: str, *shape: int, edit: Edit | None = None, group: int = 1) -> None:
-        self._plan(f"{name}.weight", self._take(f"{source}.weight", shape), edit, group)
-        if f"{source}.bias" in self._unused:
-            self._plan(f"{name}.bias", self._take(f"{source}.bias", shape[:1]), edit, group)
+    def alias(self, **others: str) -> None:
+        """For each usual key, the name that this family may give it."""
+        self.settings |= {key: self.settings[other] for key, other in others.items() if other in self.config}
+
+    def forget(self, *keys: str) -> None:
+        """Usual keys that mean nothing in this family. transformers saves whatever it was given."""
+        for key in keys:
+            self.settings.pop(key, None)
+
+    def read_hyperparams(
+        self, *, has_window: bool = False, has_long_rope: bool = False, layer_norm_eps: float | None = None
+    ) -> Hyperparams:
+        """Carry over the usual sizes and RoPE settings. Without `layer_norm_eps`, norms are RMS norms."""
+        hyperparams, factors = read_hyperparams(
+            self.config, has_window=has_window, has_long_rope=has_long_rope, eps=layer_norm_eps
+        )
+        eps_key = LAYER_NORM_EPS_KEY if layer_norm_eps else RMS_EPS_KEY
+        self.keys |= hyperparams._to_keys(eps_key, has_rope=self.architecture.rope_type != ROPE_NONE)
+        if not self.architecture.is_causal:
+            self.keys["attention.causal"] = False
+        for name, values in factors.items():
+            self.tensors.append(PlannedTensor(f"{name}.weight", values.shape, [values].__iter__))
+        return replace(hyperparams, _keys=Fields(self.keys, self.config.origin))
+
+    def read_experts(self, n_experts: int, usual_n_used: int) -> None:
+        if n_experts > MAX_HEADS:
+            raise UnsupportedError(
+                f"'{self.config.origin}' has {n_experts:,} experts. The limit is {MAX_HEADS:,}."
+            )
+        self.keys["expert_count"] = n_experts
+        self.keys["expert_used_count"] = self.config.count(
+            "num_experts_per_tok", usual_n_used, most=n_experts
+        )
+
+    def read_window_layers(self, usual: list[bool]) -> None:
+        """Carry over which layers have the window. llama.cpp reads only a period, so that comes first."""
+        kinds, n = ("full_attention", "sliding_attention"), len(usual)
+        stated = self.config.checked(
+            "layer_types",
+            [kinds[flag] for flag in usual],
+            lambda v: isinstance(v, list) and len(v) == n and all(kind in kinds for kind in v),
+            f"one of {kinds} for each layer",
+        )
+        flags = [kind == kinds[1] for kind in stated]
+        period = [*flags, False].index(False) + 1
+        is_periodic = flags == [(i + 1) % period > 0 for i in range(n)]
+        self.keys["attention.sliding_window_pattern"] = period if is_periodic else flags
+
+    # Tensors
+
+    def copy(
+        self,
+        name: str,
+        source: str,
+        *shape: int,
+        edit: Edit | None = None,
+        group: int = 1,
+        order: Sequence[range] = (),
+        transposed: bool = False,
+    ) -> None:
+        order = order or [range(shape[0])]
+        stored = self._take(f"{source}.weight", shape[::-1] if transposed else shape)
+        if transposed:
+            self.tensors.append(PlannedTensor(f"{name}.weight", shape, lambda: _columns(stored)))
+        else:
+            self._plan(f"{name}.weight", shape, [(stored, rows) for rows in order], edit, group)
+        if bare_name(f"{source}.bias") in self._unused:
+            bias = self._take(f"{source}.bias", shape[:1])
+            self._plan(f"{name}.bias", shape[:1], [(bias, rows) for rows in order], edit, group)
+
+    def experts(self, block: str, source: str, n_experts: int, d_ff: int, d: int) -> None:
+        """A checkpoint has a module for each expert, or two stacks with each gate above its up matrix."""
+        shapes = {"gate": (d_ff, d), "up": (d_ff, d), "down": (d, d_ff)}
+        parts: dict[str, list[tuple[StoredTensor, range]]] = {}
+        if bare_name(f"{source}.gate_up_proj") in self._unused:
+            both = _as_matrix(self._take(f"{source}.gate_up_proj", (n_experts, 2 * d_ff, d)))
+            halves = [(both, range(i * d_ff, (i + 1) * d_ff)) for i in range(2 * n_experts)]
+            down = _as_matrix(self._take(f"{source}.down_proj", (n_experts, d, d_ff)))
+            parts = {"gate": halves[::2], "up": halves[1::2], "down": [(down, range(n_experts * d))]}
+        else:
+            modules = (
+                ("w1", "w3", "w2") if self.has(f"{source}.0.w1") else [f"{part}_proj" for part in shapes]
+            )
+            for (part, shape), module in zip(shapes.items(), modules, strict=True):
+                names = [f"{source}.{i}.{module}.weight" for i in range(n_experts)]
+                parts[part] = [(self._take(name, shape), range(shape[0])) for name in names]
+        for part, shape in shapes.items():
+            self._plan(f"{block}.ffn_{part}_exps.weight", (n_experts, *shape), parts[part])
 
     def embedding_and_output(self, embedding: str, output: str, *shape: int) -> None:
         """A checkpoint that ties the two may store the matrix under either name, or under both."""
-        stored = [source for source in (embedding, output) if f"{source}.weight" in self._unused]
+        stored = [source for source in (embedding, output) if self.has(source)]
         if self.config.flag("tie_word_embeddings", False) and len(stored) == 1:
             self.copy("token_embd", stored[0], *shape)
         else:
             self.copy("token_embd", embedding, *shape)
-            self.copy("output", output, *shape)
+            # A model for embeddings is saved without its head.
+            if output in stored or not (self.folder / MODULES).exists():
+                self.copy("output", output, *shape)
 
-    def ignore(self, source: str) -> None:
-        self._unused.pop(source, None)
+    def has(self, source: str) -> bool:
+        return bare_name(f"{source}.weight") in self._unused
+
+    def ignore(self, *patterns: str) -> None:
+        for name in [name for name in self._unused if any(fnmatchcase(name, each) for each in patterns)]:
+            del self._unused[name]
 
     def _take(self, source: str, shape: tuple[int, ...]) -> StoredTensor:
-        stored = self._unused.pop(source, None)
+        stored = self._unused.pop(bare_name(source), None)
         if stored is None:
             raise ModelFileError(f"'{self.folder}' lacks the tensor '{source}' of shape {shape}.")
         stored.require_float()
         if stored.shape != shape:
             raise ModelFileError(
-                f"'{stored.path}' does not fit its config.json: the tensor '{source}' has shape "
+                f"'{stored.path}' does not fit its config.json: the tensor '{stored.name}' has shape "
                 f"{stored.shape}, but {shape} is needed."
             )
         return stored
 
-    def _plan(self, name: str, stored: StoredTensor, edit: Edit | None, group: int) -> None:
-        n_rows = stored.shape[0]
-        step = group * max(1, SLICE_VALUES // (group * math.prod(stored.shape[1:])))
-
+    def _plan(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        parts: list[tuple[StoredTensor, range]],
+        edit: Edit | None = None,
+        group: int = 1,
+    ) -> None:
         def slices() -> Iterator[Floats]:
-            for start in range(0, n_rows, step):
-                rows = stored.rows(start, min(start + step, n_rows))
-                yield rows if edit is None else edit(rows)
+            for stored, wanted in parts:
+                step = group * max(1, SLICE_VALUES // (group * math.prod(stored.shape[1:])))
+                for start in wanted[::step]:
+                    rows = stored.rows(start, min(start + step, wanted.stop))
+                    yield rows if edit is None else edit(rows)
 
-        self.tensors.append(PlannedTensor(name, stored.shape, slices))
+        self.tensors.append(PlannedTensor(name, shape, slices))
+
+
+def _as_matrix(stored: StoredTensor) -> StoredTensor:
+    return replace(stored, shape=(math.prod(stored.shape[:-1]), stored.shape[-1]))
+
+
+def _columns(stored: StoredTensor) -> Iterator[Floats]:
+    """The rows of the transpose. The matrix is read once for each slice of them, to keep memory small."""
+    height, width = stored.shape
+    n_rows, n_columns = max(1, SLICE_VALUES // width), max(1, SLICE_VALUES // height)
+    for first in range(0, width, n_columns):
+        band = np.empty((min(n_columns, width - first), height), np.float32)
+        for start in range(0, height, n_rows):
+            rows = stored.rows(start, min(start + n_rows, height))
+            band[:, start : start + n_rows] = rows[:, first : first + n_columns].T
+        yield band

@@ -3,26 +3,30 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..architectures import Architecture, find_for_model_type
 from ..errors import UnsupportedError
-from ..fields import Fields
+from ..fields import Fields, is_number
 from ..hyperparams import MAX_HEADS, MAX_LAYERS, MAX_WIDTH, Hyperparams
 from ..rope import BETA_FAST, BETA_SLOW, Rope, yarn_gain
-from .files import CONFIG, read_fields
+from .files import CONFIG, read_object
 
-_Factors: TypeAlias = NDArray[np.float32] | None
+_Factors: TypeAlias = dict[
+    str, NDArray[np.float32]
+]  # what each RoPE frequency is divided by, by the tensor's name
 
 _ROPE_TYPES = ("default", "linear", "yarn", "llama3")
+_LONG_ROPE_TYPES = ("longrope", "su")
 
 
-def read_config(folder: Path) -> tuple[Fields, Architecture]:
+def read_config(folder: Path) -> tuple[dict[str, Any], Architecture]:
     """Needs no weights, so a model that we cannot convert is refused before they are downloaded."""
-    config = read_fields(folder / CONFIG)
+    settings = read_object(folder / CONFIG)
+    config = Fields(settings, str(folder / CONFIG))
     architecture = find_for_model_type(config.text("model_type"))
     if "quantization_config" in config:
         method = config.section("quantization_config").text("quant_method", "an unnamed method")
@@ -30,45 +34,85 @@ def read_config(folder: Path) -> tuple[Fields, Architecture]:
             f"'{config.origin}' describes a model that is already quantized, with {method}. "
             "Use the original model, or a GGUF of it."
         )
-    _rope_settings(config)
-    return config, architecture
+    # Of a multimodal model, the text part is converted. Its token ids may stand outside.
+    text = config.section("text_config")
+    settings |= {key: text.get(key) for key in text if not (key.endswith("_token_id") and key in config)}
+    _rope_settings(config, _ROPE_TYPES + _LONG_ROPE_TYPES)
+    return settings, architecture
 
 
-def read_hyperparams(config: Fields, sliding_window: int | None) -> tuple[Hyperparams, _Factors]:
-    """Also gives what each RoPE frequency is divided by, where keys cannot state the scaling."""
+def read_hyperparams(
+    config: Fields, *, has_window: bool, has_long_rope: bool, eps: float | None
+) -> tuple[Hyperparams, _Factors]:
+    """Also gives RoPE's factors, where keys cannot state the scaling."""
     n_embd = config.count("hidden_size", most=MAX_WIDTH)
     n_head = config.count("num_attention_heads", most=min(MAX_HEADS, n_embd))
     head_size = config.count("head_dim", n_embd // n_head, most=MAX_WIDTH // n_head)
     n_ctx_train = config.count("max_position_embeddings", 2048)
-    rope, factors = _read_rope(config, head_size, n_ctx_train)
+    rope, factors = (_read_long_rope if has_long_rope else _read_rope)(config, head_size, n_ctx_train)
+    window = config.count("sliding_window", 0, least=0) if has_window else 0
     hyperparams = Hyperparams(
         n_vocab=config.count("vocab_size", most=MAX_WIDTH),
-        # Up to the window's length, full attention is exact. An engine that ignores windows stays right.
-        n_ctx_train=min(n_ctx_train, sliding_window or n_ctx_train),
+        n_ctx_train=n_ctx_train,
         n_embd=n_embd,
         n_layer=config.count("num_hidden_layers", most=MAX_LAYERS),
         n_ff=config.count("intermediate_size", most=MAX_WIDTH),
         n_head=n_head,
         n_head_kv=config.count("num_key_value_heads", n_head, most=MAX_HEADS),
         head_size=head_size,
-        rms_eps=config.positive("rms_norm_eps", 1e-6),
+        eps=eps or config.positive("rms_norm_eps", 1e-6),
         rope=rope,
-        sliding_window=sliding_window if sliding_window and sliding_window < n_ctx_train else None,
+        sliding_window=window or None,
     )
-    hyperparams.check(config.origin)
+    hyperparams._check(config.origin)
     return hyperparams, factors
 
 
 def _read_rope(config: Fields, n_dims: int, n_ctx_train: int) -> tuple[Rope, _Factors]:
-    kind, settings = _rope_settings(config)
-    rope = Rope(n_dims, base=settings.positive("rope_theta", config.positive("rope_theta", 10000.0)))
+    kind, settings = _rope_settings(config, _ROPE_TYPES)
+    if _setting(config, settings, "partial_rotary_factor", 1.0) != 1:
+        raise UnsupportedError(f"'{config.origin}' has a partial_rotary_factor, which cannot be converted.")
+    rope = Rope(n_dims - n_dims % 2, base=_setting(config, settings, "rope_theta", 10000.0))
     if kind == "linear":
-        return replace(rope, scale=1 / settings.positive("factor")), None
+        return replace(rope, scale=1 / settings.positive("factor")), {}
     if kind == "yarn":
         # transformers lets the config's own key win over the section's.
         key = "original_max_position_embeddings"
         return _yarn(rope, settings, n_ctx_train, config.count(key, settings.count(key, n_ctx_train)))
-    return rope, _llama3_factors(rope, settings) if kind == "llama3" else None
+    return rope, {"rope_freqs": _llama3_factors(rope, settings)} if kind == "llama3" else {}
+
+
+def _setting(config: Fields, settings: Fields, key: str, default: float) -> float:
+    return settings.positive(key, config.positive(key, default))
+
+
+def _read_long_rope(config: Fields, head_size: int, n_ctx_train: int) -> tuple[Rope, _Factors]:
+    """Phi-3's, whose first configs called it "su" or "yarn"."""
+    kind, settings = _rope_settings(config, ("default", *_LONG_ROPE_TYPES, "yarn"))
+    n_dims = int(head_size * min(1, _setting(config, settings, "partial_rotary_factor", 1.0)))
+    rope = Rope(n_dims, base=_setting(config, settings, "rope_theta", 10000.0))
+    if kind == "default":
+        return rope, {}
+
+    def are_factors(value: object) -> bool:
+        return (
+            isinstance(value, list)
+            and len(value) == n_dims // 2
+            and all(is_number(v) and v > 0 for v in value)
+        )
+
+    needed = f"a list of {n_dims // 2} positive numbers"
+    factors = {
+        f"rope_factors_{name}": np.array(
+            settings.checked(f"{name}_factor", None, are_factors, needed), np.float32
+        )
+        for name in ("long", "short")
+    }
+    key = "original_max_position_embeddings"
+    n_ctx_orig = config.count(key, settings.count(key, 4096, least=2), least=2)
+    stretch = max(1, settings.positive("factor", n_ctx_train / n_ctx_orig))
+    gain = settings.positive("attention_factor", math.sqrt(1 + math.log(stretch, n_ctx_orig)))
+    return replace(rope, attn_factor=gain, n_ctx_orig=n_ctx_orig), factors
 
 
 def _yarn(plain: Rope, settings: Fields, n_ctx_train: int, n_ctx_orig: int) -> tuple[Rope, _Factors]:
@@ -97,9 +141,9 @@ def _yarn(plain: Rope, settings: Fields, n_ctx_train: int, n_ctx_orig: int) -> t
     whole_pairs = settings.flag("truncate", True)
     factors = rope.factors(whole_pairs=whole_pairs)
     if factors is None or (whole_pairs and (rope.beta_fast, rope.beta_slow) == (BETA_FAST, BETA_SLOW)):
-        return rope, None
+        return rope, {}
     # llama.cpp reads no other blend from keys, so the file gets the frequencies themselves.
-    return replace(plain, attn_factor=gain), factors * np.float32(factor)
+    return replace(plain, attn_factor=gain), {"rope_freqs": factors * np.float32(factor)}
 
 
 def _llama3_factors(rope: Rope, settings: Fields) -> NDArray[np.float32]:
@@ -113,15 +157,13 @@ def _llama3_factors(rope: Rope, settings: Fields) -> NDArray[np.float32]:
     return np.asarray(1 / (kept + (1 - kept) / settings.positive("factor")), np.float32)
 
 
-def _rope_settings(config: Fields) -> tuple[str, Fields]:
+def _rope_settings(config: Fields, known: tuple[str, ...]) -> tuple[str, Fields]:
     """transformers 5 writes `rope_parameters`; before it, there were `rope_scaling` and `rope_theta`."""
     settings = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
     kind = settings.text("rope_type", settings.text("type", "default"))
-    if kind not in _ROPE_TYPES:
+    if kind not in known:
         raise UnsupportedError(
             f"'{config.origin}' uses {kind!r} RoPE scaling, which this version cannot run. "
-            f"The known kinds are: {', '.join(_ROPE_TYPES)}."
+            f"The known kinds are: {', '.join(known)}."
         )
-    if settings.positive("partial_rotary_factor", config.positive("partial_rotary_factor", 1.0)) != 1:
-        raise UnsupportedError(f"'{config.origin}' has a partial_rotary_factor, which cannot be converted.")
     return kind, settings

@@ -15,6 +15,9 @@ WEIGHTS_INDEX = "model.safetensors.index.json"
 GENERATION_CONFIG = "generation_config.json"
 TOKENIZER = "tokenizer.json"
 SENTENCEPIECE = "tokenizer.model"
+BPE_VOCABULARY, BPE_MERGES = "vocab.json", "merges.txt"
+WORDPIECES = "vocab.txt"
+MODULES, POOLING = "modules.json", "1_Pooling/config.json"  # of sentence-transformers
 TOKENIZER_CONFIG = "tokenizer_config.json"
 SPECIAL_TOKENS = "special_tokens_map.json"
 ADDED_TOKENS = "added_tokens.json"
@@ -31,6 +34,11 @@ SMALL_FILES = (
     SPECIAL_TOKENS,
     ADDED_TOKENS,
     CHAT_TEMPLATE,
+    BPE_VOCABULARY,
+    BPE_MERGES,
+    WORDPIECES,
+    MODULES,
+    POOLING,
 )
 # The largest published tokenizers take about 35 MB.
 MAX_SMALL_FILE_BYTES = 100_000_000

@@ -2,14 +2,15 @@
 
 import json
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 import tokenizers
 from gguf import TokenType
 
-from ..errors import ModelFileError, UnsupportedError
-from ..tokenizer import patterns
+from ..errors import LlamaError, ModelFileError, UnsupportedError
+from ..tokenizer import patterns, wordpiece
 from .files import read_text
 from .pieces import Piece, Pieces
 
@@ -22,17 +23,28 @@ _MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE
 _PREPEND_SPACE = {"type": "Prepend", "prepend": _SPACE}
 
 
-def read_tokenizer_json(path: Path) -> Pieces:
-    tokenizer = _load(path)
+# Gemma's. It comes after the spaces are marked, and so finds none.
+_IDLE_SPLIT = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
+_FALCON = patterns.PRE_TOKENIZERS["falcon"].splits
+
+
+def read_tokenizer_json(path: Path, make: Callable[[], tokenizers.Tokenizer] | None = None) -> Pieces:
+    """`make` builds the tokenizer where `path` is a file of an older kind."""
+    tokenizer = _load(path, make or (lambda: tokenizers.Tokenizer.from_str(read_text(path))))
     model = tokenizer["model"]
-    if model["type"] != "BPE" or model["continuing_subword_prefix"] or model["end_of_word_suffix"]:
-        _refuse(path, f"its model, a {model['type']}, is neither byte-level BPE nor SentencePiece's BPE")
-    if not model["merges"]:
-        _refuse(path, "it has no merges")
     normalizers = _steps(tokenizer["normalizer"], "normalizers")
     splitters = _steps(tokenizer["pre_tokenizer"], "pretokenizers")
-    is_byte_level = any(step["type"] == "ByteLevel" for step in splitters)
-    pieces = (_byte_level if is_byte_level else _sentencepiece)(path, model, normalizers, splitters)
+    if model["type"] == "WordPiece":
+        read = _wordpiece
+    elif model["type"] != "BPE" or model["continuing_subword_prefix"] or model["end_of_word_suffix"]:
+        _refuse(
+            path, f"its model, a {model['type']}, is not byte-level BPE, SentencePiece's BPE or WordPiece"
+        )
+    elif not model["merges"]:
+        _refuse(path, "it has no merges")
+    else:
+        read = _byte_level if any(step["type"] == "ByteLevel" for step in splitters) else _sentencepiece
+    pieces = read(path, model, normalizers, splitters)
     for token in tokenizer["added_tokens"]:
         kind = TokenType.CONTROL if token["special"] else TokenType.USER_DEFINED
         pieces.added[token["id"]] = Piece(token["content"], kind)
@@ -44,11 +56,12 @@ def read_tokenizer_json(path: Path) -> Pieces:
     return pieces
 
 
-def _load(path: Path) -> dict[str, Any]:
+def _load(path: Path, make: Callable[[], tokenizers.Tokenizer]) -> dict[str, Any]:
     """A trip through the library checks the file, and brings each older spelling up to date."""
-    text = read_text(path)
     try:
-        current: dict[str, Any] = json.loads(tokenizers.Tokenizer.from_str(text).to_str())
+        current: dict[str, Any] = json.loads(make().to_str())
+    except LlamaError:
+        raise
     except BaseException as error:
         # The library raises plain `Exception`s, and panics that are not even that.
         if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
@@ -77,6 +90,8 @@ def _byte_level(path: Path, model: _Step, normalizers: list[_Step], splitters: l
             "GGUF cannot state that '%s' normalises to NFC: give the model text in that form.", path
         )
     splits = _spelled_alike([pattern for step in splitters for pattern in _patterns(path, step)])
+    if splits == [*_FALCON[:2], patterns.DIGIT_RUN, _FALCON[2]]:  # its merges never join digits to the rest
+        splits = list(_FALCON)
     for name, known in patterns.PRE_TOKENIZERS.items():
         if _spelled_alike(list(known.splits)) == splits and known.ignore_merges == model["ignore_merges"]:
             return Pieces(
@@ -98,6 +113,8 @@ def _patterns(path: Path, step: _Step) -> list[str]:
     match step:
         case {"type": "ByteLevel", "add_prefix_space": False}:
             return [patterns.GPT2] if step["use_regex"] else []
+        case {"type": "Punctuation", "behavior": "Contiguous"}:
+            return [_FALCON[0]]
         case {"type": "Digits"}:
             return [patterns.DIGIT if step["individual_digits"] else patterns.DIGIT_RUN]
         case {"type": "Split", "pattern": {"Regex": str(pattern)}, "behavior": "Isolated"}:
@@ -109,11 +126,28 @@ def _patterns(path: Path, step: _Step) -> list[str]:
     _refuse(path, f"GGUF has no way to state its pre-tokenizer, {step}")
 
 
+def _wordpiece(path: Path, model: _Step, normalizers: list[_Step], splitters: list[_Step]) -> Pieces:
+    match normalizers, splitters, model["continuing_subword_prefix"]:
+        case (
+            [{"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True} as step],
+            [{"type": "BertPreTokenizer"}],
+            "##",
+        ):
+            strips = step["lowercase"] if step["strip_accents"] is None else step["strip_accents"]
+        case _:
+            _refuse(path, f"its WordPiece does not handle text as BERT's does: {normalizers + splitters}")
+    keys = {"model": "bert", "normalizer.lowercase": step["lowercase"], "normalizer.strip_accents": strips}
+    vocab: dict[str, int] = model["vocab"]
+    return Pieces(
+        {token: Piece(wordpiece.gguf_spelling(text), TokenType.NORMAL) for text, token in vocab.items()}, keys
+    )
+
+
 def _sentencepiece(path: Path, model: _Step, normalizers: list[_Step], splitters: list[_Step]) -> Pieces:
     vocab: dict[str, int] = model["vocab"]
     if not model["byte_fallback"]:
         _refuse(path, "it is not byte-level and has no byte fallback")
-    match splitters:
+    match [step for step in splitters if step != _IDLE_SPLIT or _MARK_SPACES not in normalizers]:
         case [{"type": "Metaspace", "replacement": "▁", "split": False} as step] if not normalizers:
             adds_space = step["prepend_scheme"] != "never"
         case [] if normalizers in ([_MARK_SPACES], [_PREPEND_SPACE, _MARK_SPACES]):

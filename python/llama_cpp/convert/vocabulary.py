@@ -15,6 +15,7 @@ from .generation import token_ids
 from .pieces import Piece, Pieces
 from .tokenizer_json import read_tokenizer_json
 from .tokenizer_model import read_tokenizer_model
+from .tokenizer_parts import read_bpe_files, read_wordpiece_file
 
 logger = logging.getLogger(__name__)
 
@@ -25,10 +26,12 @@ _END_OF_MESSAGE = "<|eom_id|>"
 
 def vocabulary_keys(folder: Path, config: Fields, n_vocab: int) -> dict[str, Any]:
     settings = files.read_fields(folder / files.TOKENIZER_CONFIG, optional=True)
-    pieces = _read_pieces(folder, settings)
+    pieces = _read_pieces(folder, config, settings)
     table = _fit_to_embedding(folder, pieces, n_vocab)
     end_ids = [token for token in token_ids(folder, config, "eos_token_id") if token < n_vocab]
     roles = _find_roles(folder, config, settings, pieces, table)
+    if pieces.keys["model"] == "bert":
+        roles |= _wordpiece_roles(folder, settings, pieces, table)
     is_sentencepiece = pieces.keys["model"] == "llama"
     for role, token in roles.items():
         _mark_special(table, token, role, is_sentencepiece=is_sentencepiece)
@@ -48,14 +51,19 @@ def vocabulary_keys(folder: Path, config: Fields, n_vocab: int) -> dict[str, Any
     return {f"tokenizer.ggml.{key}": value for key, value in keys.items()} | _template_keys(folder, settings)
 
 
-def _read_pieces(folder: Path, settings: Fields) -> Pieces:
+def _read_pieces(folder: Path, config: Fields, settings: Fields) -> Pieces:
     if (folder / files.TOKENIZER).exists():
         pieces = read_tokenizer_json(folder / files.TOKENIZER)
     elif (folder / files.SENTENCEPIECE).exists():
         pieces = read_tokenizer_model(folder / files.SENTENCEPIECE)
+    elif (folder / files.BPE_MERGES).exists():
+        pieces = read_bpe_files(folder, config)
+    elif (folder / files.WORDPIECES).exists():
+        pieces = read_wordpiece_file(folder, settings)
     else:
         raise ModelNotFoundError(
-            f"The model in '{folder}' has no tokenizer: it needs {files.TOKENIZER} or {files.SENTENCEPIECE}."
+            f"The model in '{folder}' has no tokenizer: it needs {files.TOKENIZER} or {files.SENTENCEPIECE}, "
+            f"or else {files.BPE_VOCABULARY} with {files.BPE_MERGES}, or {files.WORDPIECES}."
         )
     plain = files.read_fields(folder / files.ADDED_TOKENS, optional=True)
     for text in plain:
@@ -67,6 +75,11 @@ def _read_pieces(folder: Path, settings: Fields) -> Pieces:
         token = described.section(number)
         kind = TokenType.CONTROL if token.flag("special", False) else TokenType.USER_DEFINED
         pieces.added[int(number)] = Piece(token.text("content"), kind)
+    # Gemma lists its runs of marked spaces as added. They stand for spaces, and merges make them.
+    for token_id, piece in list(pieces.added.items()):
+        is_spaces = pieces.keys["model"] == "llama" and set(piece.text) == {"▁"}
+        if is_spaces and token_id in pieces.by_id:
+            del pieces.added[token_id]
     return pieces
 
 
@@ -108,6 +121,18 @@ def _find_roles(
             candidates += token_ids(folder, config, f"{role}_token_id")
         if valid := [token for token in candidates if token is not None and token < len(table)]:
             roles[role] = valid[0]
+    return roles
+
+
+def _wordpiece_roles(folder: Path, settings: Fields, pieces: Pieces, table: list[Piece]) -> dict[str, int]:
+    """CLS and SEP go around every text. Readers look for them under their own names, or as BOS and EOS."""
+    ids, roles = {piece.text: token for token, piece in enumerate(table)}, {}
+    for role, twin in (("cls", "bos"), ("sep", "eos")):
+        text = _token_text(settings, f"{role}_token") or f"[{role.upper()}]"
+        if (token := pieces.roles.get(twin, ids.get(text, len(table)))) >= len(table):
+            raise ModelFileError(f"The tokenizer in '{folder}' lacks the token {text!r}.")
+        roles[role] = roles[twin] = token
+        pieces.adds[twin] = True
     return roles
 
 

@@ -56,7 +56,7 @@ class Facts(ModelBase):
 
     @property
     def rope_type(self) -> int:
-        """0 where RoPE turns neighbouring pairs."""
+        """0 where RoPE pairs neighbours, 2 where it pairs a head's halves, and -1 where there is none."""
         return find_architecture(description.architecture_name(self._loaded().file)).rope_type
 
     @property

@@ -18,6 +18,7 @@ from ..plan import Limit, Plan
 from ..tokenizer import Vocabulary
 from ..variant import Variant
 from .batcher import Batcher
+from .encoding import EncoderBatcher
 from .request import Request
 
 DEFAULT_SEQUENCES = 64
@@ -38,7 +39,7 @@ class Scheduler:
         forking.watch(self)
 
     def _reset(self) -> None:
-        self._batcher: Batcher | None = None
+        self._batcher: Batcher | EncoderBatcher | None = None
         self._opening = threading.RLock()
         self._driving = threading.RLock()
         self._sleepers: dict[int, tuple[SimpleQueue[None], Callable[[], bool]]] = {}  # by thread
@@ -55,7 +56,7 @@ class Scheduler:
         with self._opening:
             self._source = self._batcher = None
 
-    def _open(self) -> Batcher:
+    def _open(self) -> Batcher | EncoderBatcher:
         if batcher := self._batcher:
             return batcher
         with self._opening:
@@ -68,12 +69,20 @@ class Scheduler:
                 plan = Plan(network, params, n_sequences, self._variant)
                 # Texts to embed seldom go on from earlier ones.
                 max_idle = 0 if self._variant.gives == "hidden" else params.n_ctx or MAX_IDLE_POSITIONS
-                self._batcher = Batcher(plan, self._variant, vocabulary, max_idle)
+                if network.is_causal:
+                    self._batcher = Batcher(plan, self._variant, vocabulary, max_idle)
+                else:
+                    self._batcher = EncoderBatcher(plan, self._variant, vocabulary)
             return self._batcher
 
     @property
     def limit(self) -> Limit:
         return self._open().plan.limit
+
+    @property
+    def step_tokens(self) -> int:
+        """How many tokens to put in a step."""
+        return min(self._params.n_ubatch, self._params.n_batch, self._open().plan.n_ctx)
 
     @property
     def pooling_type(self) -> PoolingType:

@@ -22,6 +22,9 @@ class AddedTokens:
                 return found
         return None
 
+    def may_be_in(self, text: str) -> bool:
+        return self._first.search(text) is not None
+
     def find(self, text: str) -> Iterator[tuple[int, str]]:
         """Each token's start and text, from the left."""
         end = 0

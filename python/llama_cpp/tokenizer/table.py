@@ -59,7 +59,7 @@ def role_keys(role: str) -> list[str]:
 
 
 class TokenTable:
-    def __init__(self, keys: Keys, *, sentencepiece: bool) -> None:
+    def __init__(self, keys: Keys, *, sentencepiece: bool, wordpiece: bool = False) -> None:
         self._keys = keys
         self.texts = keys.strings("tokens")
         if not self.texts:
@@ -71,6 +71,8 @@ class TokenTable:
         self.types[(self.types < 0) | (self.types > max(TokenType))] = constants.LLAMA_TOKEN_TYPE_UNDEFINED
 
         self.roles = {role: self._find_role(role) for role in _ROLE_KEYS}
+        if wordpiece:
+            self._find_wordpiece_roles()
         for role, token in self._default_roles(sentencepiece).items():
             if self.roles[role] < 0 and token < len(self.texts):
                 self.roles[role] = token
@@ -109,6 +111,17 @@ class TokenTable:
                 self.types[self.ids[text]] = constants.LLAMA_TOKEN_TYPE_CONTROL
                 return self.ids[text]
         return -1
+
+    def _find_wordpiece_roles(self) -> None:
+        """CLS and SEP are its BOS and EOS, and files name either pair."""
+        for role in ("unk", "pad"):
+            if self.roles[role] < 0:
+                self.roles[role] = self.ids.get(f"[{role.upper()}]", -1)
+        for role, twin in (("cls", "bos"), ("sep", "eos")):
+            found = (self.roles[role], self.ids.get(f"[{role.upper()}]", -1), self.roles[twin])
+            self.roles[role] = self.roles[twin] = next((token for token in found if token >= 0), -1)
+        # BERT's "[PAD]" is no padding of fill-in-the-middle, and so ends nothing.
+        self.roles["fim_pad"] = -1
 
     def _default_roles(self, sentencepiece: bool) -> dict[str, int]:
         if sentencepiece:

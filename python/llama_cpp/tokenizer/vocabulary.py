@@ -1,6 +1,6 @@
 """A model's vocabulary: what the rest of the package asks of the tokenizer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from ..constants import TokenType, VocabType
 from ..errors import UnsupportedError
 from ..gguf_file import GGUFFile
 from ..lazy import lazy
-from . import bpe, spm
+from . import bpe, spm, wordpiece
 from .added import AddedTokens
 from .keys import Keys
 from .patterns import PRE_TOKENIZERS
@@ -19,7 +19,8 @@ from .table import TokenTable
 _NONE = constants.LLAMA_VOCAB_TYPE_NONE
 _SPM = constants.LLAMA_VOCAB_TYPE_SPM
 _BPE = constants.LLAMA_VOCAB_TYPE_BPE
-_VOCAB_TYPES = {"none": _NONE, "no_vocab": _NONE, "llama": _SPM, "gpt2": _BPE}
+_WPM = constants.LLAMA_VOCAB_TYPE_WPM
+_VOCAB_TYPES = {"none": _NONE, "no_vocab": _NONE, "llama": _SPM, "gpt2": _BPE, "bert": _WPM}
 _ASCII_WHITESPACE = " \t\n\v\f\r"
 
 
@@ -56,7 +57,7 @@ class Vocabulary:
         if self._model not in _VOCAB_TYPES:
             raise UnsupportedError(
                 f"'{self._file.path}' has a tokenizer of the kind {self._model!r}. "
-                "The known kinds are 'gpt2' (byte-level BPE) and 'llama' (SentencePiece)."
+                "The known kinds are 'gpt2' (byte-level BPE), 'llama' (SentencePiece) and 'bert' (WordPiece)."
             )
         return _VOCAB_TYPES[self._model]
 
@@ -80,17 +81,19 @@ class Vocabulary:
 
     @lazy
     def add_bos(self) -> bool:
+        if self._model == "bert":  # as in llama.cpp, whatever the keys say
+            return self.bos >= 0
         rules = PRE_TOKENIZERS.get(self._pre) if self._model == "gpt2" else None
         default = rules.add_bos if rules else self._model == "llama"
         return self._keys.flag("add_bos_token", default) and self.bos >= 0
 
     @lazy
     def add_eos(self) -> bool:
-        return self._keys.flag("add_eos_token", False) and self.eos >= 0
+        return (self._model == "bert" or self._keys.flag("add_eos_token", False)) and self.eos >= 0
 
     @lazy
     def adds_space_prefix(self) -> bool:
-        return self._model == "llama" and self._keys.flag("add_space_prefix", True)
+        return self._model == "bert" or (self._model == "llama" and self._keys.flag("add_space_prefix", True))
 
     @lazy
     def control_tokens(self) -> AddedTokens:
@@ -124,6 +127,16 @@ class Vocabulary:
     def encode_prompt(self, text: str) -> list[int]:
         """What a model reads for this prompt: control tokens are recognised, and BOS is there once."""
         return self.with_bos(self.encode(text, special=True))
+
+    def encode_prompts(self, texts: Sequence[str]) -> list[list[int]]:
+        """`encode_prompt` of each. The usual text has no added token, and all such are encoded at once."""
+        control, user = self.control_tokens.may_be_in, self._user_tokens.may_be_in
+        plain = [text for text in texts if arguments.text("text", text) and not (control(text) or user(text))]
+        encoded = dict(zip(plain, self._encoder.encode(plain), strict=True))
+        return [
+            self.with_bos(encoded[text].copy()) if text in encoded else self.encode_prompt(text)
+            for text in texts
+        ]
 
     def with_bos(self, tokens: list[int]) -> list[int]:
         """The tokens, with BOS put first if the model asks for it and it is not there."""
@@ -207,7 +220,7 @@ class Vocabulary:
     def _table(self) -> TokenTable:
         if not self._has_tokens:
             raise UnsupportedError(f"'{self._file.path}' has no vocabulary, so it works on token ids only.")
-        return TokenTable(self._keys, sentencepiece=self._model == "llama")
+        return TokenTable(self._keys, sentencepiece=self._model == "llama", wordpiece=self._model == "bert")
 
     @lazy
     def _scores(self) -> NDArray[np.float32]:
@@ -227,8 +240,10 @@ class Vocabulary:
         return frozenset(added[text] for text in added.keys() - {"<unk>", "<s>", "<|endoftext|>"})
 
     @lazy
-    def _encoder(self) -> bpe.BytePairEncoder | spm.SentencePieceEncoder:
+    def _encoder(self) -> bpe.BytePairEncoder | spm.SentencePieceEncoder | wordpiece.WordPieceEncoder:
         table = self._table
+        if self.vocab_type == _WPM:
+            return wordpiece.WordPieceEncoder(self._keys, table)
         if self.vocab_type == _SPM:
             return spm.SentencePieceEncoder(self._keys, table, self._scores, self.adds_space_prefix)
         if self._pre not in PRE_TOKENIZERS:
