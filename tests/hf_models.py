@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from pathlib import Path
 
 from vocab_files import train_sentencepiece
@@ -109,17 +110,26 @@ def make_llama(folder, *, tokenizer="bpe", seed=0, dtype="float32", max_shard_si
         "eos_token_id": encoder.eos_token_id,
     }
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**defaults | config))
-    # The usual start (tiny matrices, gains of one, no bias) would hide a wrong RoPE, gain or bias.
+    randomize(model, seed)
+    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=max_shard_size)
+    return folder
+
+
+def randomize(model, seed=0):
+    """The usual start (tiny matrices, gains of one, no bias) would hide a wrong RoPE, gain or bias."""
+    import torch
+
     random = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         for name, values in model.named_parameters():
             noise = torch.randn(values.shape, generator=random)
-            if values.ndim == 2:
-                values.copy_(noise * 1.5 / values.shape[1] ** 0.5)
+            if values.ndim >= 2:
+                values.copy_(noise * 1.5 / values.shape[-1] ** 0.5)
             else:
-                values.copy_(noise * 0.2 + ("norm" in name))
-    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=max_shard_size)
-    return folder
+                values.copy_(
+                    noise * 0.2 + bool(re.search("norm|ln_", name, re.IGNORECASE) and "bias" not in name)
+                )
+    return model
 
 
 def edit_json(path, *, drop=(), **changes):

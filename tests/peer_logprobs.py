@@ -31,9 +31,9 @@ def peer_logprobs(peer, path, folder, n_ctx, *flags):
     return tokens, rows["least"][..., None] + rows["step"][..., None] * rows["codes"][..., :n_vocab]
 
 
-def assert_peer_agrees(peer, model, path, folder, *flags, n_ctx=96):
+def assert_peer_agrees(peer, model, path, folder, *flags, n_ctx=96, tolerance=TOLERANCE):
     """`model` adds no BOS, and has an F32 cache."""
     tokens, expected = peer_logprobs(peer, path, folder, n_ctx, "--chunks", 1, *flags)
     ours = log_softmax(model.eval(tokens[0], logits_all=True))[n_ctx // 2 : -1]
     floor = ours.max(axis=1, keepdims=True) - 16
-    np.testing.assert_allclose(np.maximum(ours, floor), expected[0], atol=TOLERANCE, rtol=0)
+    np.testing.assert_allclose(np.maximum(ours, floor), expected[0], atol=tolerance, rtol=0)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import llama_cpp
-from api_support import DEADLINE, edited_gguf, random_tokens
+from api_support import DEADLINE, random_tokens
 from llama_cpp import (
     ArgumentError,
     ArgumentTypeError,
@@ -164,16 +164,6 @@ def test_the_bounds_in_force(model, monkeypatch):
     monkeypatch.setattr(_native, "memory_limit", lambda: 200 * bytes_per_token)
     assert Context(model).n_ctx == 100
     assert Context(model, ContextParams(**F32_CACHE)).n_ctx == 50
-
-
-def test_a_sequence_stays_within_a_sliding_window(tiny_gguf, tmp_path):
-    model = Model(
-        edited_gguf(tiny_gguf, tmp_path / "m.gguf", {"llama.attention.sliding_window": 16}), n_ctx=64
-    )
-    for run in (model.eval, lambda tokens: Context(model, ContextParams(n_ctx=64)).eval(tokens, 0)):
-        run(TOKENS[:16])
-        with pytest.raises(ContextFullError, match="16"):
-            run(TOKENS[:17])
 
 
 def test_a_context_inherits_no_settings_from_its_model(tiny_gguf):

@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from hf_models import edit_json, make_llama
 from llama_cpp import Model
 from llama_cpp.convert import convert
-from llama_cpp.errors import ContextFullError, ModelFileError, ModelNotFoundError, UnsupportedError
+from llama_cpp.errors import ModelFileError, ModelNotFoundError, UnsupportedError
 from llama_cpp.sources import resolve
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -140,22 +140,16 @@ def test_the_older_form_of_config_gives_the_same_file(tmp_path, current, older):
     assert converted(folder).read_bytes() == expected
 
 
-def test_a_sequence_never_outgrows_the_sliding_window(tmp_path, caplog):
-    path = converted(make_llama(tmp_path / "model", **STYLES["windowed"]))
-    assert "cut to that window's 48 tokens" in caplog.text
-    assert gguf.GGUFReader(path).fields["llama.context_length"].contents() == 48
-    with Model(path, n_ctx=256) as model, pytest.raises(ContextFullError, match="48"):
-        model.eval([*IDS, 3])
-
-
 def test_mistral_has_a_window_unless_its_config_denies_it(folder):
-    def length(**changes):
+    def window(**changes):
         edit_json(folder / "config.json", max_position_embeddings=32768, **changes)
-        return gguf.GGUFReader(converted(folder)).fields["llama.context_length"].contents()
+        with Model(converted(folder), vocab_only=True) as model:
+            assert model.n_ctx_train == 32768
+            return model.metadata.get("llama.attention.sliding_window")
 
-    assert length(model_type="mistral") == 4096
-    assert length(sliding_window=None) == 32768
-    assert length(model_type="llama", sliding_window=16) == 32768
+    assert window(model_type="mistral") == 4096
+    assert window(sliding_window=None) is None
+    assert window(model_type="llama", sliding_window=16) is None
 
 
 @pytest.mark.parametrize("type_name", ["F16", "BF16", "Q8_0", "Q4_0"])

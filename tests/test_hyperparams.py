@@ -48,7 +48,7 @@ def test_optional_keys_have_the_formats_defaults(read):
         n_head=4,
         n_head_kv=4,
         head_size=16,
-        rms_eps=0.5,
+        eps=0.5,
         rope=Rope(n_dims=16, base=10000.0, n_ctx_orig=512),
     )
 
@@ -68,9 +68,9 @@ def test_a_size_may_be_repeated_for_each_layer(read):
     assert read({"attention.head_count_kv": [2, 2]}).n_head_kv == 2
 
 
-def test_a_sliding_window_bounds_the_trained_length(read):
+def test_a_sliding_window_leaves_the_trained_length(read):
     found = read({"attention.sliding_window": 128})
-    assert (found.n_ctx_train, found.sliding_window) == (128, 128)
+    assert (found.n_ctx_train, found.sliding_window) == (512, 128)
 
 
 @pytest.mark.parametrize(
@@ -121,8 +121,6 @@ def test_sizes_must_be_sane_and_fit_each_other(read, keys, message):
     ("keys", "name"),
     [
         ({"rope.scaling.type": "longrope"}, "longrope"),
-        ({"expert_count": 8}, "8 experts"),
-        ({"attention.causal": False}, "non-causal"),
         ({"attention.value_length": 8}, "values of 8"),
         ({"feed_forward_length": [96, 64]}, "different feed_forward_length"),
     ],

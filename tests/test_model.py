@@ -345,12 +345,9 @@ def test_a_broken_template_is_reported_in_whole_sentences(tiny_gguf):
             Model(tiny_gguf, chat_template=source).chat("Hello")
 
 
-def test_a_prompt_that_is_too_long_is_told_what_limits_it(tiny_gguf, tmp_path):
+def test_a_prompt_that_is_too_long_is_told_what_limits_it(tiny_gguf):
     with pytest.raises(ContextFullError, match=r"holds 20\. Shorten the prompt, or raise n_ctx"):
         Model(tiny_gguf, n_ctx=20).eval([1] * 21)
-    windowed = edited_gguf(tiny_gguf, tmp_path / "m.gguf", {"llama.attention.sliding_window": 16})
-    with pytest.raises(ContextFullError, match=r"holds 16\..*sliding window"):
-        Model(windowed, n_ctx=20).eval([1] * 17)
 
 
 def test_a_prompt_needs_a_token_and_room_for_one(model):

@@ -21,6 +21,8 @@ _HARMLESS = ("context_length", "pooling_type")
 def origin_of(plan: Plan, adapters: tuple[Adapter, ...]) -> dict[str, Any]:
     file, rope = plan.network.file, plan.rope
     factors = rope.factors()
+    n_ctx = plan.params.n_ctx or plan.network.hyperparams.n_ctx_train
+    is_short = "rope_factors_short.weight" in file.tensors and n_ctx <= rope.n_ctx_orig  # LongRoPE's choice
     return {
         "model": f"{file.path.name} ({describe(file)})",  # only for messages
         "weights": plan.network.fingerprint,
@@ -32,6 +34,7 @@ def origin_of(plan: Plan, adapters: tuple[Adapter, ...]) -> dict[str, Any]:
             rope.scale,
             rope.gain,
             *([] if factors is None else factors.tolist()),
+            *([rope.n_ctx_orig] if is_short else []),
         ],
         "keys": _network_keys(file),
     }
@@ -71,8 +74,8 @@ def check_same(name: str, saved: dict[str, Any], own: dict[str, Any]) -> None:
     if len(saved["rope"]) != len(own["rope"]) or not all(math.isclose(a, b, rel_tol=1e-6) for a, b in pairs):
         raise SessionFileError(
             f"'{name}' was saved under other RoPE settings: base {saved['rope'][1]:g} and scale "
-            f"{saved['rope'][2]:g}, against {own['rope'][1]:g} and {own['rope'][2]:g} here, or another YaRN. "
-            "Give the context the same ones."
+            f"{saved['rope'][2]:g}, against {own['rope'][1]:g} and {own['rope'][2]:g} here, or another YaRN, "
+            "or an n_ctx that picks LongRoPE's other factors. Give the context the same ones."
         )
     theirs, ours = saved.get("keys", own["keys"]), own["keys"]  # older files do not record them
     for key in theirs | ours:
