@@ -247,11 +247,11 @@ def test_falcons_pre_tokenizer_is_recognised(saved, tmp_path):
 
 
 def test_gemmas_tokenizer_converts_with_its_runs_of_spaces(tmp_path):
-    from transformers import GemmaTokenizer
+    from transformers import AddedToken, GemmaTokenizer
 
     folder = make_llama(tmp_path / "model", tokenizer="spm", vocab_size=440)
     tokenizer = GemmaTokenizer.from_pretrained(folder)
-    tokenizer.add_tokens(["▁▁"])
+    tokenizer.add_tokens([AddedToken("▁▁", normalized=False)])
     tokenizer.save_pretrained(folder)
     with Model(converted(folder), vocab_only=True) as model:
         for text in CORPUS:

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time embedding a list of sentences, beside llama-cpp-python and sentence-transformers.
 
-Each runs in a process of its own. The first two are both imported as llama_cpp, so the peer needs its own Python.
+Both engines are imported as llama_cpp, so the peer needs a Python of its own.
 """
 
 import argparse

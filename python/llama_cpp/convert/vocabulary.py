@@ -31,7 +31,7 @@ def vocabulary_keys(folder: Path, config: Fields, n_vocab: int) -> dict[str, Any
     end_ids = [token for token in token_ids(folder, config, "eos_token_id") if token < n_vocab]
     roles = _find_roles(folder, config, settings, pieces, table)
     if pieces.keys["model"] == "bert":
-        roles |= _wordpiece_roles(folder, settings, pieces, table)
+        roles = dict(sorted((roles | _wordpiece_roles(folder, settings, pieces, table)).items()))
     is_sentencepiece = pieces.keys["model"] == "llama"
     for role, token in roles.items():
         _mark_special(table, token, role, is_sentencepiece=is_sentencepiece)
