@@ -3,6 +3,7 @@
 import functools
 import shutil
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -16,6 +17,7 @@ from llama_cpp import Batch, Context, ContextParams, Model
 from llama_cpp.convert import convert
 from llama_cpp.errors import ContextFullError, SessionFileError, UnsupportedError
 from peer_logprobs import TOLERANCE, assert_peer_agrees
+from tiny_models import finish
 
 LONG_ROPE = {
     "rope_type": "longrope",
@@ -120,6 +122,72 @@ def test_llama_cpp_agrees_on_our_file(saved, peer, tmp_path, style):
     tolerance = 0.03 if style.startswith(("gemma", "gpt2", "bloom", "mpt", "falcon")) else TOLERANCE
     with Model(saved(style)[1], **F32_CACHE) as model:
         assert_peer_agrees(peer, model, saved(style)[1], tmp_path, tolerance=tolerance)
+
+
+def rewritten(source, target, drop=(), edit=lambda tensors: None):
+    """A copy without the keys that end in `drop`, whose dict of tensors `edit` has changed."""
+    reader = gguf.GGUFReader(source)
+    writer = gguf.GGUFWriter(target, reader.fields["general.architecture"].contents())
+    for name, field in reader.fields.items():
+        if not name.startswith("GGUF.") and not name.endswith(("general.architecture", *drop)):
+            writer.add_key_value(name, field.contents(), *field.types)
+    tensors = {tensor.name: np.array(tensor.data) for tensor in reader.tensors}
+    edit(tensors)
+    for name, values in tensors.items():
+        writer.add_tensor(name, values)
+    finish(writer)
+    return target
+
+
+def quieten_gemma(tensors):
+    """Or so deep a model would magnify llama.cpp's rounding."""
+    for name in tensors:
+        if "post_" in name:
+            tensors[name] *= 0.1
+
+
+def add_mpts_options(tensors):
+    random = np.random.default_rng(0)
+    tensors["position_embd.weight"] = random.normal(0, 0.2, (2048, 96)).astype(np.float32)
+    for name in (f"blk.{i}.attn_{part}" for i in range(2) for part in ("qkv", "output")):
+        tensors[f"{name}.bias"] = random.normal(0, 0.2, len(tensors[f"{name}.weight"])).astype(np.float32)
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize(
+    ("style", "changes", "edit"),
+    [
+        ("gemma2", {"num_hidden_layers": 46}, quieten_gemma),  # the depths of the 27B models
+        ("gemma3", {"num_hidden_layers": 62}, quieten_gemma),
+        ("mpt", {}, add_mpts_options),
+    ],
+    ids=["gemma2", "gemma3", "mpt"],
+)
+def test_absent_keys_and_optional_tensors_mean_what_they_do_in_llama_cpp(
+    peer, tmp_path, style, changes, edit
+):
+    ours = converted(make_llama(tmp_path / "model", **STYLES[style] | changes))
+    absent = [
+        "window_pattern",
+        "freq_base_swa",
+        "softcapping",
+        "dimension_count",
+        "vocab_size",
+        "query_scale",
+    ]
+    path = rewritten(ours, tmp_path / "theirs.gguf", absent, edit)
+    with Model(path, **F32_CACHE) as model:
+        assert_peer_agrees(peer, model, path, tmp_path, tolerance=0.03)
+
+
+def test_the_gate_and_up_matrices_of_experts_may_be_one_tensor(saved, tmp_path):
+    def join(tensors):
+        for i in range(2):
+            halves = [tensors.pop(f"blk.{i}.ffn_{part}_exps.weight") for part in ("gate", "up")]
+            tensors[f"blk.{i}.ffn_gate_up_exps.weight"] = np.concatenate(halves, axis=1)
+
+    folder, path = saved("qwen3moe")
+    assert_gives(rewritten(path, tmp_path / "joined.gguf", edit=join), logits_of(reference(folder)))
 
 
 def test_a_short_context_takes_the_short_factors_of_long_rope(saved, tmp_path):

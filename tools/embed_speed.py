@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from pydoc_data.topics import topics
@@ -44,7 +45,7 @@ print(min(seconds))
 
 def sentences(count: int) -> list[str]:
     """English of 5 to 25 words, from the help texts that come with Python."""
-    words = [part.split() for text in topics.values() for part in text.split(". ")]
+    words = [part.split() for text in topics.values() for part in re.split(r"[.:;]\s|\n\n", text)]
     found = sorted(
         {" ".join(each) + "." for each in words if 5 <= len(each) <= 25 and len("".join(each)) < 160}
     )
