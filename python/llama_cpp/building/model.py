@@ -21,18 +21,22 @@ class ModelGraph(Ops):
         super().__init__()
         self._backend = backend
         self._variant = variant or Variant()
-        self._hidden: Tensor | None = None
         self._has_head = False
-        self._tokens = Tensor(self, self._native.tokens())
-        self._positions = Tensor(self, self._native.positions())
+        # Ids, since a tensor refers to its graph, and the cycle would keep a closed model's weights.
+        self._hidden_id: int | None = None
+        self._tokens_id, self._positions_id = self._native.tokens(), self._native.positions()
+
+    @property
+    def _hidden(self) -> Tensor | None:
+        return None if self._hidden_id is None else Tensor(self, self._hidden_id)
 
     @property
     def positions(self) -> Tensor:
         """Each token's position, as int32."""
-        return self._positions
+        return Tensor(self, self._positions_id)
 
     def _own_positions(self, x: Tensor) -> Tensor:
-        return self._positions
+        return self.positions
 
     def _weight(self, weight: _native.Weight, name: str = "") -> Tensor:
         return Tensor(self, self._native.weight(weight), name)
@@ -52,7 +56,7 @@ class ModelGraph(Ops):
         """Each token's row of `table`, times `scale`. The rows that `eval_embd` gives are not scaled."""
         if self._variant.reads == "embeddings":
             return Tensor(self, self._native.embeddings(table.shape[-1]))
-        rows = self.get_rows(table, self._tokens)
+        rows = self.get_rows(table, Tensor(self, self._tokens_id))
         for first, second in self._lora_factors(table):
             rows = rows + self.linear(self.embed(first), second)
         return rows if scale == 1 else rows * scale
@@ -122,5 +126,5 @@ class ModelGraph(Ops):
         """The logits of `hidden`, whose rows are the model's embeddings. With no head, `hidden` itself."""
         if self._variant.reads == "hidden":
             hidden = Tensor(self, self._native.embeddings(hidden.shape[-1]))
-        self._hidden, self._has_head = self._operand(hidden), head is not None
-        return self._hidden if head is None else self.linear(hidden, head, bias)
+        self._hidden_id, self._has_head = self._operand(hidden)._id, head is not None
+        return hidden if head is None else self.linear(hidden, head, bias)
