@@ -13,9 +13,12 @@ Context::Context(const Pass &pass, const Options &options)
       cache_(store_.get()) {}
 
 Context::Planned Context::plan(const Pass &pass) const {
-    const ggml_plan_options options{options_.backends.data(), static_cast<int32_t>(options_.backends.size()),
-                                    options_.n_ubatch, std::max(options_.n_threads, options_.n_threads_batch),
-                                    store_.get()};
+    const ggml_plan_options options{options_.backends.data(),
+                                    static_cast<int32_t>(options_.backends.size()),
+                                    options_.n_ubatch,
+                                    std::max(options_.n_threads, options_.n_threads_batch),
+                                    store_.get(),
+                                    options_.attends_on_last};
     Planned planned{make_owned(ggml_plan_free, ggml_plan_new, pass.graph, pass.output, &options), 1,
                     pass.embedding_width, pass.sees_ahead};
     ggml_shape shape;

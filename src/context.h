@@ -12,6 +12,7 @@ public:
         std::vector<ggml_backend *> backends;
         int32_t n_ubatch, n_threads, n_threads_batch;
         ggml_type type_k, type_v;
+        bool attends_on_last;
     };
 
     struct Pass {

@@ -19,7 +19,7 @@ public:
             throw std::invalid_argument("Only a model can run a graph that has tokens.");
         dtype_ = type == GGML_TYPE_I32 ? "int32" : type == GGML_TYPE_F16 ? "float16" : "float32";
         ggml_backend *const handle = backend->backend.get();
-        const ggml_plan_options options{&handle, 1, 1, n_threads, cache_.get()};
+        const ggml_plan_options options{&handle, 1, 1, n_threads, cache_.get(), false};
         plan_ = make_owned(ggml_plan_free, ggml_plan_new, graph.graph.get(), output, &options);
     }
 
