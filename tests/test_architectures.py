@@ -15,7 +15,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 from hf_models import CORPUS, edit_json, make_llama, randomize
 from llama_cpp import Batch, Context, ContextParams, Model
 from llama_cpp.convert import convert
-from llama_cpp.errors import ContextFullError, SessionFileError, UnsupportedError
+from llama_cpp.errors import ContextFullError, ModelFileError, SessionFileError, UnsupportedError
 from peer_logprobs import TOLERANCE, assert_peer_agrees
 from tiny_models import finish
 
@@ -188,6 +188,48 @@ def test_the_gate_and_up_matrices_of_experts_may_be_one_tensor(saved, tmp_path):
 
     folder, path = saved("qwen3moe")
     assert_gives(rewritten(path, tmp_path / "joined.gguf", edit=join), logits_of(reference(folder)))
+
+
+def split_off_scales(tensors):
+    """The same model, as an NVFP4 file states it."""
+    random = np.random.default_rng(0)
+    for name, values in list(tensors.items()):
+        if name.startswith("blk.") and values.ndim > 1 and "gate_inp" not in name:
+            scales = random.uniform(0.2, 5, values.shape[:-2] or 1).astype(np.float32)
+            tensors[name] = (values / scales[:, None, None]).reshape(values.shape)
+            tensors[name.replace("weight", "scale")] = scales
+            tensors[name.replace("weight", "input_scale")] = 3 * scales
+
+
+@pytest.mark.parametrize("style", ["qwen2", "qwen3moe", "phi3"])
+def test_a_matrix_may_have_a_scale_of_its_own(saved, tmp_path, style):
+    def edit(tensors):
+        split_off_scales(tensors)
+        for name in ("token_embd", "output"):
+            tensors[f"{name}.weight"] /= 4
+            tensors[f"{name}.scale"] = np.float32([4])
+
+    folder, path = saved(style)
+    scaled, expected = rewritten(path, tmp_path / "scaled.gguf", edit=edit), logits_of(reference(folder))
+    assert_gives(scaled, expected)
+    assert_gives(scaled, expected, use_mmap=False)
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("style", ["qwen3", "qwen3moe"])
+def test_scales_mean_what_they_do_in_llama_cpp(saved, peer, tmp_path, style):
+    path = rewritten(saved(style)[1], tmp_path / "scaled.gguf", edit=split_off_scales)
+    with Model(path, **F32_CACHE) as model:
+        assert_peer_agrees(peer, model, path, tmp_path)
+
+
+@pytest.mark.parametrize("scales", [[np.nan], [1, 2]])
+def test_a_wrong_scale_is_named(saved, tmp_path, scales):
+    def edit(tensors):
+        tensors["blk.1.ffn_up.scale"] = np.float32(scales)
+
+    with pytest.raises(ModelFileError, match=r"blk\.1\.ffn_up\.scale"):
+        Model(rewritten(saved("qwen2")[1], tmp_path / "scaled.gguf", edit=edit))
 
 
 def test_a_short_context_takes_the_short_factors_of_long_rope(saved, tmp_path):

@@ -11,7 +11,7 @@ from .. import _native, arguments
 from ..errors import ArgumentError
 from ..variant import Variant
 from .ops import Ops
-from .tensor import TOKENS, Tensor
+from .tensor import TOKENS, Operand, Tensor
 
 
 class ModelGraph(Ops):
@@ -51,6 +51,24 @@ class ModelGraph(Ops):
             each.factors[weight._name] for each in self._variant.adapters if weight._name in each.factors
         ]
         return [(self._weight(first), self._weight(second)) for first, second in pairs]
+
+    def _scaled(self, result: Tensor, weight: Operand, ids: "Operand | None" = None) -> Tensor:
+        """Scaling what a weight gives leaves its blocks as they are. `ids` picks among a stack's scales."""
+        if not isinstance(weight, Tensor) or weight._scales is None:
+            return result
+        if weight.ndim == 2:
+            return result * float(weight._scales[0])
+        column = weight._scales[:, None]
+        return result * (column[..., None] if ids is None else self.get_rows(column, ids))
+
+    def get_rows(self, table: Operand, rows: Operand) -> Tensor:
+        return self._scaled(super().get_rows(table, rows), table)
+
+    def mul_mat(self, matrix: Operand, x: Operand) -> Tensor:
+        return self._scaled(super().mul_mat(matrix, x), matrix)
+
+    def mul_mat_id(self, matrices: Operand, x: Operand, ids: Operand) -> Tensor:
+        return self._scaled(super().mul_mat_id(matrices, x, ids), matrices, ids)
 
     def embed(self, table: Tensor, scale: float = 1.0) -> Tensor:
         """Each token's row of `table`, times `scale`. The rows that `eval_embd` gives are not scaled."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .. import _native, arguments
 from ..errors import ArgumentError
@@ -35,6 +35,7 @@ class Tensor:
     _ops: "Ops"
     _id: int
     _name: str = ""  # of a weight, as adapters know it
+    _scales: "NDArray[np.float32] | None" = None  # of a weight: what each of its matrices is multiplied by
 
     __array_ufunc__ = None  # so that `array + tensor` comes here
 

@@ -50,7 +50,19 @@ class Weights:
         return None if info is None else info.shape
 
     def optional(self, name: str, *shape: int) -> Tensor | None:
-        return self._find(f"{self._prefix}{name}.weight", shape)
+        stem = f"{self._prefix}{name}"
+        tensor = self._find(f"{stem}.weight", shape)
+        if tensor is None or len(shape) not in (2, 3):
+            return tensor
+        # NVFP4 files have both for each matrix. The inputs' serves kernels that round those to 4 bits too.
+        n_matrices = shape[:-2] or (1,)
+        self._take(f"{stem}.input_scale", n_matrices)
+        if not self._take(f"{stem}.scale", n_matrices):
+            return tensor
+        scales = self._read(f"{stem}.scale")
+        if not np.isfinite(scales).all():
+            raise ModelFileError(f"'{self._file.path.name}' is damaged: tensor '{stem}.scale' is not finite.")
+        return replace(tensor, _scales=scales)
 
     def bias(self, name: str, size: int) -> Tensor | None:
         """The bias of the weight `name`, if the file has one."""
