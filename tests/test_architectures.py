@@ -190,6 +190,15 @@ def test_the_gate_and_up_matrices_of_experts_may_be_one_tensor(saved, tmp_path):
     assert_gives(rewritten(path, tmp_path / "joined.gguf", edit=join), logits_of(reference(folder)))
 
 
+def test_a_tensor_for_each_expert_is_refused_with_the_way_out(saved, tmp_path):
+    def unstack(tensors):
+        for name in [name for name in tensors if "_exps" in name]:
+            tensors |= {name.replace("_exps", f".{i}"): each for i, each in enumerate(tensors.pop(name))}
+
+    with pytest.raises(UnsupportedError, match=r"for each expert.*newer GGUF"):
+        Model(rewritten(saved("mixtral")[1], tmp_path / "older.gguf", edit=unstack))
+
+
 def split_off_scales(tensors):
     """The same model, as an NVFP4 file states it."""
     random = np.random.default_rng(0)
@@ -303,6 +312,24 @@ def test_learned_positions_bound_the_context_whatever_n_ctx_is(saved):
         assert len(model.generate([5] * 510, temperature=0).tokens) == 2
         with pytest.raises(ContextFullError, match=r"position 512.* only 512"):
             context.decode(Batch.get_one([5], pos_zero=512))
+
+
+@pytest.mark.parametrize("stated", [100, 4096])
+def test_context_length_need_not_be_the_number_of_learned_positions(saved, stated):
+    folder, path = saved("gpt2")
+    overrides = {"gpt2.context_length": stated}
+    assert_gives(path, logits_of(reference(folder)), kv_overrides=overrides)
+    with Model(path, kv_overrides=overrides) as model, pytest.raises(ContextFullError, match="513 tokens"):
+        model.eval([5] * 513)
+
+
+@pytest.mark.parametrize("style", ["qwen3", "gemma3", "phi3-long", "falcon-40b", "bloom"])
+def test_a_shift_of_all_positions_changes_no_logits(saved, style):
+    with Model(saved(style)[1], **F32_CACHE) as model, Context(model, ContextParams(**F32_CACHE)) as context:
+        context.eval(IDS[:-1], 0)
+        context.kv_cache_seq_add(0, 0, -1, 100)
+        context.decode(Batch.get_one(IDS[-1:], pos_zero=len(IDS) - 1 + 100))
+        assert_allclose(context.logits, model.eval(IDS), atol=1e-3, rtol=0)
 
 
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..building import ModelGraph, Tensor, Weights
+from ..errors import UnsupportedError
 from ..hyperparams import Hyperparams
 
 
@@ -51,6 +52,11 @@ class Layers:
         """A mixture of gated feed-forwards."""
         g, w, d, keys = self.g, self.w, self.hp.n_embd, self.hp._keys
         n = keys.count("expert_count")
+        if w.shape("ffn_down.0"):
+            raise UnsupportedError(
+                f"'{keys.origin}' has a tensor for each expert, as Mixtral's first GGUFs do, but they must "
+                "be stacked, as in 'blk.0.ffn_down_exps.weight'. Download a newer GGUF, or convert the model."
+            )
 
         def expert(x: Tensor, ids: Tensor) -> Tensor:
             if both := w.optional("ffn_gate_up_exps", n, 2 * d_ff, d):
@@ -69,9 +75,9 @@ class Layers:
         return self.w("token_embd", self.hp.n_vocab, self.hp.n_embd)
 
     def add_positions(self, x: Tensor) -> Tensor:
-        return x + self.g.get_rows(
-            self.w("position_embd", self.hp.n_ctx_train, self.hp.n_embd), self.g.positions
-        )
+        """The table has its own length, since `context_length` may be overridden."""
+        n_positions = (self.w.shape("position_embd") or [self.hp.n_ctx_train])[0]
+        return x + self.g.get_rows(self.w("position_embd", n_positions, self.hp.n_embd), self.g.positions)
 
     def logits(self, hidden: Tensor, table: Tensor) -> Tensor:
         """Many models tie the output matrix to the embedding."""
