@@ -278,3 +278,23 @@ def test_the_manuals_examples_print_what_they_say(capsys):
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(example, {})
         assert example.endswith(f"  # {capsys.readouterr().out}")
+
+
+YARN = {"scale": 0.5, "ext_factor": 1.0, "n_ctx_orig": 8}
+
+
+@pytest.mark.parametrize(
+    ("rope", "factors", "message"),
+    [
+        (Rope(4.0), None, "n_dims"),
+        (Rope(2**40), None, "n_dims"),
+        (Rope(4, "10"), None, "base"),
+        (Rope(4, 1, **YARN), None, "base over 1"),
+        (Rope(4, **YARN | {"n_ctx_orig": 0}), None, "n_ctx_orig"),
+        (Rope(4, **YARN | {"scale": 0}), None, "scale"),
+        (Rope(4, **YARN), [2], "each pair"),
+    ],
+)
+def test_a_wrong_rope_is_named(rope, factors, message):
+    with pytest.raises(LlamaError, match=message):
+        Graph().rope(np.ones((2, 2, 4)), rope, factors)

@@ -40,6 +40,18 @@ def _pair(name: str, value: int | Sequence[int], n_axes: int) -> list[int]:
     return [arguments.integer(name, values[index]) for index in (-1, 0)]
 
 
+def _check_rope(rope: Rope) -> None:
+    if not isinstance(rope, Rope):
+        raise arguments.wrong_type("rope", rope, "a Rope")
+    arguments.integer("rope.n_dims", rope.n_dims)
+    for name in ("base", "scale", "attn_factor", "ext_factor", "beta_fast", "beta_slow"):
+        arguments.number(f"rope.{name}", getattr(rope, name))
+    if rope.is_yarn and min(rope.base - 1, rope.scale, rope.n_ctx_orig, rope.beta_fast, rope.beta_slow) <= 0:
+        raise ArgumentError(
+            f"YaRN needs a base over 1, and a positive scale, n_ctx_orig and betas, not {rope}."
+        )
+
+
 class Ops(ABC):
     def __init__(self) -> None:
         self._native = _native.Graph()
@@ -184,11 +196,14 @@ class Ops(ABC):
         self, x: Operand, rope: Rope, factors: ArrayLike | None = None, *, positions: "Operand | None" = None
     ) -> Tensor:
         """Turns `x`, (n, heads, head size). Pair i's frequency is also divided by `factors[i]`."""
-        if not isinstance(rope, Rope):
-            raise arguments.wrong_type("rope", rope, "a Rope")
+        _check_rope(rope)
         x = self._operand(x)
         places = self._operand(self._own_positions(x) if positions is None else positions, are_indices=True)
         divisors = None if factors is None else as_array("factors", factors).astype(np.float32)
+        if divisors is not None and divisors.shape != (rope.n_dims // 2,):
+            raise ArgumentError(
+                f"RoPE needs one factor for each pair, {rope.n_dims // 2}, not the shape {divisors.shape}."
+            )
         if (own := rope.factors()) is not None:
             divisors = own if divisors is None else own * divisors
         parameters = rope.n_dims, rope.base, rope.scale, rope.gain, rope.pairs_halves
