@@ -5,6 +5,7 @@ import json
 import re
 from pathlib import Path
 
+from llama_cpp.convert import convert
 from vocab_files import train_sentencepiece
 
 CHATML = (
@@ -20,6 +21,7 @@ LLAMA3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+F32_CACHE = {"type_k": 0, "type_v": 0}
 CORPUS = [
     "The capital of France is Paris, and the capital of Italy is Rome.",
     "Name three rivers: the Nile, the Amazon and the Danube.",
@@ -130,6 +132,11 @@ def randomize(model, seed=0):
                     noise * 0.2 + bool(re.search("norm|ln_", name, re.IGNORECASE) and "bias" not in name)
                 )
     return model
+
+
+def converted(folder):
+    convert(folder, folder.with_suffix(".gguf"), "F32", progress=False, name="model")
+    return folder.with_suffix(".gguf")
 
 
 def edit_json(path, *, drop=(), **changes):

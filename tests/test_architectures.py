@@ -12,9 +12,8 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
-from hf_models import CORPUS, edit_json, make_llama, randomize
+from hf_models import CORPUS, F32_CACHE, converted, edit_json, make_llama, randomize
 from llama_cpp import Batch, Context, ContextParams, Model
-from llama_cpp.convert import convert
 from llama_cpp.errors import ContextFullError, ModelFileError, SessionFileError, UnsupportedError
 from peer_logprobs import TOLERANCE, assert_peer_agrees
 from tiny_models import finish
@@ -71,12 +70,6 @@ STYLES = IN_BOTH | {
     "falcon-biased": {"model_type": "falcon", "multi_query": False, "bias": True},
 }
 IDS = np.random.default_rng(0).integers(3, 400, 80).tolist()
-F32_CACHE = {"type_k": 0, "type_v": 0}
-
-
-def converted(folder):
-    convert(folder, folder.with_suffix(".gguf"), "F32", progress=False, name="model")
-    return folder.with_suffix(".gguf")
 
 
 @pytest.fixture(scope="module")

@@ -15,20 +15,13 @@ from tokenizers import BertWordPieceTokenizer
 from transformers import AutoConfig, AutoModel, AutoTokenizer, BertTokenizer
 
 import llama_cpp
-from hf_models import CORPUS, edit_json, randomize
+from hf_models import CORPUS, F32_CACHE, converted, edit_json, randomize
 from llama_cpp import Batch, Context, ContextParams, Model
-from llama_cpp.convert import convert
 from llama_cpp.errors import ContextFullError, UnsupportedError
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 KINDS = ["bert", "nomic_bert"]
 TEXTS = [*CORPUS, "", "  Two  spaces\u00a0and\ta [SEP] or [x] ##ing ▁a", "x" * 120, CORPUS[0]]
-F32_CACHE = {"type_k": 0, "type_v": 0}
-
-
-def converted(folder):
-    convert(folder, folder.with_suffix(".gguf"), "F32", progress=False, name="model")
-    return folder.with_suffix(".gguf")
 
 
 def add_modules(folder, pooling, *others):

@@ -4,15 +4,7 @@ from typing import TYPE_CHECKING
 
 from ..building import ModelGraph, Tensor, Weights
 from ..hyperparams import Hyperparams
-from . import (
-    ROPE_HALVES,
-    Architecture,
-    TensorMap,
-    llama,
-    qwen2,
-    qwen3,
-    register,
-)
+from . import ROPE_HALVES, Architecture, TensorMap, llama, qwen2, qwen3, register
 
 if TYPE_CHECKING:
     from ..convert.checkpoint import Checkpoint

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..architectures import ROPE_NONE, Edit
 from ..errors import ModelFileError, UnsupportedError
 from ..fields import Fields
-from ..hyperparams import LAYER_NORM_EPS_KEY, MAX_HEADS, RMS_EPS_KEY, Hyperparams
+from ..hyperparams import LAYER_NORM_EPS_KEY, RMS_EPS_KEY, Hyperparams
 from .config import read_config, read_hyperparams
 from .files import CONFIG, MODULES
 from .names import bare_name
@@ -22,6 +22,7 @@ from .safetensors import StoredTensor, read_tensors
 Floats: TypeAlias = NDArray[np.float32]
 
 SLICE_VALUES = 1 << 20  # 4 MB as F32, so that a slice and its copies stay small
+MAX_EXPERTS = 4096
 
 
 @dataclass(frozen=True)
@@ -98,9 +99,9 @@ class Checkpoint:
         return replace(hyperparams, _keys=Fields(self.keys, self.config.origin))
 
     def read_experts(self, n_experts: int, usual_n_used: int) -> None:
-        if n_experts > MAX_HEADS:
+        if n_experts > MAX_EXPERTS:
             raise UnsupportedError(
-                f"'{self.config.origin}' has {n_experts:,} experts. The limit is {MAX_HEADS:,}."
+                f"'{self.config.origin}' has {n_experts:,} experts. The limit is {MAX_EXPERTS:,}."
             )
         self.keys["expert_count"] = n_experts
         self.keys["expert_used_count"] = self.config.count(

@@ -15,9 +15,8 @@ from ..hyperparams import MAX_HEADS, MAX_LAYERS, MAX_WIDTH, Hyperparams
 from ..rope import BETA_FAST, BETA_SLOW, Rope, yarn_gain
 from .files import CONFIG, read_object
 
-_Factors: TypeAlias = dict[
-    str, NDArray[np.float32]
-]  # what each RoPE frequency is divided by, by the tensor's name
+# What each RoPE frequency is divided by, by the tensor's name.
+_Factors: TypeAlias = dict[str, NDArray[np.float32]]
 
 _ROPE_TYPES = ("default", "linear", "yarn", "llama3")
 _LONG_ROPE_TYPES = ("longrope", "su")

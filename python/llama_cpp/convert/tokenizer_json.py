@@ -1,4 +1,4 @@
-"""Reads tokenizer.json: byte-level BPE, or a SentencePiece model that was rewritten as merges."""
+"""Reads tokenizer.json: byte-level BPE, WordPiece, or a SentencePiece model that was rewritten as merges."""
 
 import json
 import logging
@@ -21,8 +21,6 @@ _SPACE = "▁"
 _BYTE_PIECES = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 _MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}
 _PREPEND_SPACE = {"type": "Prepend", "prepend": _SPACE}
-
-
 # Gemma's. It comes after the spaces are marked, and so finds none.
 _IDLE_SPLIT = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
 _FALCON = patterns.PRE_TOKENIZERS["falcon"].splits
