@@ -12,10 +12,9 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
-from hf_models import CORPUS, edit_json, make_llama, randomize
+from hf_models import CORPUS, F32_CACHE, converted, edit_json, make_llama, randomize
 from llama_cpp import Batch, Context, ContextParams, Model
-from llama_cpp.convert import convert
-from llama_cpp.errors import ContextFullError, SessionFileError, UnsupportedError
+from llama_cpp.errors import ContextFullError, ModelFileError, SessionFileError, UnsupportedError
 from peer_logprobs import TOLERANCE, assert_peer_agrees
 from tiny_models import finish
 
@@ -71,12 +70,6 @@ STYLES = IN_BOTH | {
     "falcon-biased": {"model_type": "falcon", "multi_query": False, "bias": True},
 }
 IDS = np.random.default_rng(0).integers(3, 400, 80).tolist()
-F32_CACHE = {"type_k": 0, "type_v": 0}
-
-
-def converted(folder):
-    convert(folder, folder.with_suffix(".gguf"), "F32", progress=False, name="model")
-    return folder.with_suffix(".gguf")
 
 
 @pytest.fixture(scope="module")
@@ -190,6 +183,57 @@ def test_the_gate_and_up_matrices_of_experts_may_be_one_tensor(saved, tmp_path):
     assert_gives(rewritten(path, tmp_path / "joined.gguf", edit=join), logits_of(reference(folder)))
 
 
+def test_a_tensor_for_each_expert_is_refused_with_the_way_out(saved, tmp_path):
+    def unstack(tensors):
+        for name in [name for name in tensors if "_exps" in name]:
+            tensors |= {name.replace("_exps", f".{i}"): each for i, each in enumerate(tensors.pop(name))}
+
+    with pytest.raises(UnsupportedError, match=r"for each expert.*newer GGUF"):
+        Model(rewritten(saved("mixtral")[1], tmp_path / "older.gguf", edit=unstack))
+
+
+def split_off_scales(tensors):
+    """The same model, as an NVFP4 file states it."""
+    random = np.random.default_rng(0)
+    for name, values in list(tensors.items()):
+        if name.startswith("blk.") and values.ndim > 1 and "gate_inp" not in name:
+            scales = random.uniform(0.2, 5, values.shape[:-2] or 1).astype(np.float32)
+            tensors[name] = (values / scales[:, None, None]).reshape(values.shape)
+            tensors[name.replace("weight", "scale")] = scales
+            tensors[name.replace("weight", "input_scale")] = 3 * scales
+
+
+@pytest.mark.parametrize("style", ["qwen2", "qwen3moe", "phi3"])
+def test_a_matrix_may_have_a_scale_of_its_own(saved, tmp_path, style):
+    def edit(tensors):
+        split_off_scales(tensors)
+        for name in ("token_embd", "output"):
+            tensors[f"{name}.weight"] /= 4
+            tensors[f"{name}.scale"] = np.float32([4])
+
+    folder, path = saved(style)
+    scaled, expected = rewritten(path, tmp_path / "scaled.gguf", edit=edit), logits_of(reference(folder))
+    assert_gives(scaled, expected)
+    assert_gives(scaled, expected, use_mmap=False)
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("style", ["qwen3", "qwen3moe"])
+def test_scales_mean_what_they_do_in_llama_cpp(saved, peer, tmp_path, style):
+    path = rewritten(saved(style)[1], tmp_path / "scaled.gguf", edit=split_off_scales)
+    with Model(path, **F32_CACHE) as model:
+        assert_peer_agrees(peer, model, path, tmp_path)
+
+
+@pytest.mark.parametrize("scales", [[np.nan], [1, 2]])
+def test_a_wrong_scale_is_named(saved, tmp_path, scales):
+    def edit(tensors):
+        tensors["blk.1.ffn_up.scale"] = np.float32(scales)
+
+    with pytest.raises(ModelFileError, match=r"blk\.1\.ffn_up\.scale"):
+        Model(rewritten(saved("qwen2")[1], tmp_path / "scaled.gguf", edit=edit))
+
+
 def test_a_short_context_takes_the_short_factors_of_long_rope(saved, tmp_path):
     folder, path = saved("phi3-long")
     assert_gives(path, logits_of(reference(folder), IDS[:32]), IDS[:32], n_ctx=32)
@@ -261,6 +305,24 @@ def test_learned_positions_bound_the_context_whatever_n_ctx_is(saved):
         assert len(model.generate([5] * 510, temperature=0).tokens) == 2
         with pytest.raises(ContextFullError, match=r"position 512.* only 512"):
             context.decode(Batch.get_one([5], pos_zero=512))
+
+
+@pytest.mark.parametrize("stated", [100, 4096])
+def test_context_length_need_not_be_the_number_of_learned_positions(saved, stated):
+    folder, path = saved("gpt2")
+    overrides = {"gpt2.context_length": stated}
+    assert_gives(path, logits_of(reference(folder)), kv_overrides=overrides)
+    with Model(path, kv_overrides=overrides) as model, pytest.raises(ContextFullError, match="513 tokens"):
+        model.eval([5] * 513)
+
+
+@pytest.mark.parametrize("style", ["qwen3", "gemma3", "phi3-long", "falcon-40b", "bloom"])
+def test_a_shift_of_all_positions_changes_no_logits(saved, style):
+    with Model(saved(style)[1], **F32_CACHE) as model, Context(model, ContextParams(**F32_CACHE)) as context:
+        context.eval(IDS[:-1], 0)
+        context.kv_cache_seq_add(0, 0, -1, 100)
+        context.decode(Batch.get_one(IDS[-1:], pos_zero=len(IDS) - 1 + 100))
+        assert_allclose(context.logits, model.eval(IDS), atol=1e-3, rtol=0)
 
 
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
