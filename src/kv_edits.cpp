@@ -44,6 +44,7 @@ void KvCache::move(int32_t id, int32_t p0, int32_t p1, int32_t divisor, int32_t 
     const auto [begin, end] = rows_in(id, p0, p1);
     std::vector<Pick> picks;
     size_t n_freed = 0, n_split = 0;  // a row that moves is no longer the one that other sequences hold
+    bool moves_any = false;
     for (size_t row = 0; row < own.rows.size(); row++) {
         const int32_t before = own.rows[row].position, cell = own.rows[row].cell;
         const int64_t after = row >= begin && row < end ? int64_t{before} / divisor + delta : before;
@@ -54,9 +55,11 @@ void KvCache::move(int32_t id, int32_t p0, int32_t p1, int32_t divisor, int32_t 
             n_freed += !cells_.is_shared(cell);
             continue;
         }
+        moves_any |= after != before;
         n_split += after != before && cells_.is_shared(cell);
         picks.push_back({&own, row, static_cast<int32_t>(after)});
     }
+    if (moves_any) check(ggml_cache_check_shift(store_));
     check_token_count(token_count() - n_freed, n_split);
 
     if (picks.size() == own.rows.size() && std::is_sorted(picks.begin(), picks.end(), by_position))
