@@ -10,7 +10,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn import functional
 
-from llama_cpp import ArgumentError, ArgumentTypeError, LlamaError
+from llama_cpp import ArgumentError, ArgumentTypeError, LlamaError, UnsupportedError
 from llama_cpp.graph import Graph, Rope, backends
 
 
@@ -241,24 +241,44 @@ def test_a_graph_runs_again_on_new_inputs():
     ("call", "message"),
     [
         (lambda g, x: x + np.ones(3), r"add cannot take the shapes \(2, 4\) and \(3\)"),
-        (lambda g, x: g.mul_mat(np.ones((3, 5)), x), "mul_mat cannot take"),
+        (
+            lambda g, x: g.mul_mat(np.ones((3, 5)), x),
+            r"\(3, 5\) and \(2, 4\).*matrix \(m, k\) and then x \(n, k\)",
+        ),
+        (lambda g, x: g.mul_mat(x, g.weight(np.ones((3, 4)), "F16")), r"F16 weight \(3, 4\) as x.*swap"),
+        (lambda g, x: g.mul_mat(x[0], x), "the matrix first"),
+        (lambda g, x: g.mul_mat(np.ones((3, 5, 4)), x), "multiples of the matrix's"),
+        (lambda g, x: g.mul_mat_id(x, x, [[0]]), r"matrices \(experts, m, k\)"),
+        (lambda g, x: g.norm(x, 1e-5), "gain.*eps=1e-05"),
+        (lambda g, x: g.norm(x, np.ones(4), 1e-5), "bias.*eps=1e-05"),
+        (lambda g, x: g.rms_norm(x, np.float32(0.5)), "gain.*eps=0.5"),
+        (lambda g, x: g.cpy(x, np.int32), "np.float32 or np.float16, not 'int32'"),
+        (lambda g, x: g.cpy(x, "Q8_0"), "np.float32 or np.float16, not 'Q8_0'"),
+        (lambda g, x: g.cpy(g.constant([1, 2])), "needs floats"),
+        (lambda g, x: g.get_rows(x, x), r"must be I32.*F32 tensor of shape \(2, 4\)"),
+        (lambda g, x: g.rope(x, Rope(4)), r"rope's x has the shape \(2, 4\)"),
+        (lambda g, x: g.weight(np.ones((2, 32), np.uint8)), "name the format"),
+        (lambda g, x: g.weight(np.ones((2, 32), np.uint8), "Q4_0"), "32 bytes, but Q4_0.* 18 bytes"),
+        (lambda g, x: g.weight([[1, 1e6]], "F16"), r"1e\+06, which is too large for F16"),
+        (lambda g, x: g.weight([[1e300]]), "too large for F32"),
         (lambda g, x: x.reshape(3, -1), "reshape cannot take"),
         (lambda g, x: x.permute(0, 0), "each axis once"),
         (lambda g, x: x[:, ::-1], "goes forward"),
         (lambda g, x: x[2], "An index must be from -2 to 1"),
         (lambda g, x: g.repeat(x, (3, 4)), "repeat cannot take"),
         (lambda g, x: g.top_k(x, 5), "top_k takes"),
-        (lambda g, x: g.relu(g.top_k(x, 1)), "was given indices"),
+        (lambda g, x: g.relu(g.top_k(x, 1)), r"needs floats.*I32 tensor of shape \(2, 1\)"),
         (lambda g, x: g.get_rows(x, g.top_k(x, 1)), "get_rows cannot take"),
         (lambda g, x: g.run(g.get_rows(np.ones((2, 2)), [0, 2])), "index 2 is not from 0 to 1"),
         (lambda g, x: g.run(g.mul_mat_id(np.ones((2, 2, 2)), np.ones((1, 1, 2)), [[-1]])), "index -1"),
         (lambda g, x: g.get_rows(x, [1 << 32]), "32 bits"),
         (lambda g, x: g.im2col(x[None], 5), "larger than its padded input"),
         (lambda g, x: g.weight(np.ones((2, 32)), "Q4_0") + 1, "can only be multiplied"),
-        (lambda g, x: g.weight(np.ones((2, 30)), "Q4_0"), "whole blocks of 32"),
+        (lambda g, x: g.weight(np.ones((2, 30)), "Q4_0"), "30 values, but Q4_0 needs whole blocks of 32"),
         (lambda g, x: g.input((0, 3)), "from 1 to"),
         (lambda g, x: g.input((1 << 30,) * 4), "too large"),
-        (lambda g, x: g.run(x + 1), "lacks an input"),
+        (lambda g, x: g.run(x + 1), r"needs <Tensor \(2, 4\) F32>, from call 1 of `input`"),
+        (lambda g, x: g.run(x * np.ones(4) + g.input(4), {x: np.ones((2, 4))}), r"\(4\) F32>, from call 2"),
         (lambda g, x: g.run(x, {x: np.ones(8)}), r"cannot take an array of shape \(8,\)"),
         (lambda g, x: g.run(x, {x + 1: np.ones((2, 4))}), "not an input"),
         (lambda g, x: x + Graph().input(4), "another graph"),
@@ -271,6 +291,28 @@ def test_a_mistake_is_named(call, message):
     with pytest.raises((ArgumentError, ArgumentTypeError), match=message) as caught:
         call(g, g.input((2, 4)))
     assert isinstance(caught.value, LlamaError)
+
+
+@pytest.mark.skipif(len(backends()) < 3, reason="the scalar path packs nothing")
+def test_a_packed_weight_says_how_to_use_its_values():
+    g, values = Graph(backends()[-1]), normal(3, 32)
+    weight = g.weight(values)
+    g.run(g.mul_mat(weight, normal(1, 32)))
+    with pytest.raises(UnsupportedError, match=r"scale.*earlier run multiplied.*add its values"):
+        g.run(weight * 2)
+    assert_array_equal(g.run(g.weight(values) * 2), values * 2)
+
+
+@pytest.mark.parametrize("recode", ["", "1"])
+def test_an_iq3_weight_gives_its_rows_after_a_product(monkeypatch, recode):
+    monkeypatch.setenv("LLAMA_CPP_RECODE", recode)
+    g, blocks = Graph(), np.random.default_rng(0).integers(0, 60, (16, 110), np.uint8)
+    weight = g.weight(blocks, "IQ3_S")
+    g.run(g.mul_mat(weight, normal(1, 256)))
+    expected = gguf.dequantize(blocks, gguf.GGMLQuantizationType.IQ3_S)
+    assert_array_equal(g.run(g.get_rows(weight, [3, 0])), expected[[3, 0]])
+    with pytest.raises(UnsupportedError, match="IQ3_S can be run, but not encoded"):
+        g.weight(expected, "IQ3_S")
 
 
 def test_the_manuals_examples_print_what_they_say(capsys):

@@ -14,9 +14,9 @@ REPACK_MEMORY_SHARE = 0.75
 RECODE_SHARE, RECODE_BYTES = 0.1, 48 << 20
 
 
-def open_backend(repack: bool = True, model_bytes: int = 0) -> _native.Backend:
+def open_backend(repack: bool = True, model_bytes: int = 0, *, may_recode: bool = True) -> _native.Backend:
     """The CPU, on its fastest path unless `LLAMA_CPP_CPU` names a slower one."""
-    recodes = _switch("LLAMA_CPP_RECODE")
+    recodes = may_recode and _switch("LLAMA_CPP_RECODE")
     spare = int(RECODE_SHARE * model_bytes) + RECODE_BYTES if recodes is None else recodes << 62
     try:
         return _native.Backend(os.environ.get("LLAMA_CPP_CPU", "").strip() or None, repack, spare)
@@ -32,7 +32,8 @@ def backends() -> list[str]:
 def open_named(name: str) -> _native.Backend:
     if name not in backends():
         raise ArgumentError(f"There is no back end {name!r} here. There are: {', '.join(backends())}.")
-    return open_backend() if name == "cpu" else _native.Backend(name.removeprefix("cpu:"))
+    # A recoded weight cannot give its rows, which a later run may ask for.
+    return open_backend(may_recode=False) if name == "cpu" else _native.Backend(name.removeprefix("cpu:"))
 
 
 def _switch(variable: str) -> bool | None:

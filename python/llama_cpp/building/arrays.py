@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .. import _native, arguments, forking
 from ..backends import open_named
-from ..constants import GGMLType
 from ..errors import ArgumentError, ArgumentTypeError
+from .checks import naming_inputs, weight_bytes
 from .ops import Ops, as_array, type_of
 from .tensor import Tensor, sizes_of
 
@@ -66,14 +66,12 @@ class Graph(Ops):
         self._inputs[tensor._id] = _bytes_for(tensor, values)
         return tensor
 
-    def weight(self, values: ArrayLike, type: int | str = "F32") -> Tensor:
+    def weight(self, values: ArrayLike, type: int | str | None = None) -> Tensor:
         """Matrices to multiply or take rows from, laid out once for the back end.
 
-        Floats are encoded as `type`. A uint8 array holds that format's bytes, a row of them for each row.
+        Floats are encoded as `type`, or F32. A uint8 array holds `type`'s bytes, a row of them for each row.
         """
-        array, kind = as_array("values", values), int(arguments.member("type", type, GGMLType))
-        if array.dtype != np.uint8:
-            array = _native.quantize(np.ascontiguousarray(array, np.float32), kind)
+        array, kind = weight_bytes(as_array("values", values), type)
         return Tensor(
             self, self._native.weight(self._backend.adopt("weight", np.ascontiguousarray(array), kind))
         )
@@ -84,7 +82,7 @@ class Graph(Ops):
             raise arguments.wrong_type("output", output, "a Tensor")
         if not isinstance(inputs, Mapping | None):
             raise arguments.wrong_type("inputs", inputs, "a dict from tensors to arrays")
-        with self._lock:
+        with self._lock, naming_inputs(self, self._inputs):
             data = dict(self._inputs)
             for tensor, values in (inputs or {}).items():
                 if (

@@ -107,7 +107,7 @@ class ModelGraph(Ops):
             q,
             self._operand(k)._id,
             self._operand(v)._id,
-            1 / math.sqrt(q.shape[-1]) if scale is None else arguments.number("scale", scale),
+            1 / math.sqrt(self._operand(q).shape[-1]) if scale is None else arguments.number("scale", scale),
             not self._variant.is_causal,
             arguments.integer("window", window or 0),
             arguments.number("max_bias", max_bias or 0),

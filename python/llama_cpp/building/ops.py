@@ -4,6 +4,7 @@ import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,11 +26,26 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
     return np.atleast_1d(array)
 
 
-def type_of(dtype: DTypeLike) -> int:
-    for own, kind in TYPES.items():
-        if own == dtype:
-            return kind
-    raise ArgumentError(f"dtype must be float32, float16 or int32, not {dtype!r}.")
+def type_of(dtype: DTypeLike, *, floats_only: bool = False) -> int:
+    offered = {own: kind for own, kind in TYPES.items() if own.kind == "f" or not floats_only}
+    for own, kind in offered.items():
+        with suppress(TypeError, ValueError):  # NumPy does not know it
+            if own == dtype:
+                return kind
+    *others, last = (f"np.{own}" for own in offered)
+    raise ArgumentError(
+        f"dtype must be {', '.join(others)} or {last}, not {getattr(dtype, '__name__', dtype)!r}."
+    )
+
+
+def _check_not_eps(op: str, **weights: "Operand | None") -> None:
+    """A number in the place of a norm's weights is nearly always meant as its epsilon."""
+    for name, value in weights.items():
+        if isinstance(value, numbers.Real) or getattr(value, "ndim", None) == 0:
+            raise ArgumentError(
+                f"{op}'s {name} must be a tensor or an array, not the number {value!s}. "
+                f"If that is the epsilon, write eps={value!s}."
+            )
 
 
 def _pair(name: str, value: int | Sequence[int], n_axes: int) -> list[int]:
@@ -131,11 +147,13 @@ class Ops(ABC):
         self, x: Operand, gain: "Operand | None" = None, bias: "Operand | None" = None, eps: float = 1e-5
     ) -> Tensor:
         """A layer norm along the last axis."""
+        _check_not_eps("norm", gain=gain, bias=bias)
         normed = self._apply(self._native.norm, x, arguments.number("eps", eps, 0))
         normed = normed if gain is None else normed * gain
         return normed if bias is None else normed + bias
 
     def rms_norm(self, x: Operand, gain: "Operand | None" = None, eps: float = 1e-5) -> Tensor:
+        _check_not_eps("rms_norm", gain=gain)
         normed = self._apply(self._native.rms_norm, x, arguments.number("eps", eps, 0))
         return normed if gain is None else normed * gain
 
@@ -157,7 +175,7 @@ class Ops(ABC):
 
     def cpy(self, x: Operand, dtype: DTypeLike = np.float32) -> Tensor:
         """A dense copy, in float32 or float16."""
-        return self._apply(self._native.cpy, x, type_of(dtype))
+        return self._apply(self._native.cpy, x, type_of(dtype, floats_only=True))
 
     def get_rows(self, table: Operand, rows: Operand) -> Tensor:
         """`table[rows]`. A table (b, m, n) with rows (b, k) gives each of b its own: (b, k, n)."""
@@ -187,7 +205,7 @@ class Ops(ABC):
         n_axes = 1 if x.ndim <= 3 else 2
         given = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation}
         pairs = [_pair(name, value, n_axes) for name, value in given.items()]
-        return self._apply(self._native.im2col, x, n_axes, *pairs, type_of(dtype))
+        return self._apply(self._native.im2col, x, n_axes, *pairs, type_of(dtype, floats_only=True))
 
     def _own_positions(self, x: Tensor) -> Operand:
         return np.arange(x.shape[0])
