@@ -20,28 +20,28 @@ class Fields:
     """The keys of `values` under `prefix`. A null counts as absent; a key with no default is required."""
 
     def __init__(self, values: Mapping[str, Any], origin: str, prefix: str = "") -> None:
-        self._values, self._prefix = values, prefix
+        self._values, self.prefix = values, prefix
         self.origin = origin
 
     def __contains__(self, key: str) -> bool:
         return self.get(key) is not None
 
     def __iter__(self) -> Iterator[str]:
-        return (key.removeprefix(self._prefix) for key in self._values if key.startswith(self._prefix))
+        return (key.removeprefix(self.prefix) for key in self._values if key.startswith(self.prefix))
 
     def get(self, key: str, if_missing: Any = None) -> Any:
         """The value unchecked. Only here is a null told apart from a missing key."""
-        return self._values.get(self._prefix + key, if_missing)
+        return self._values.get(self.prefix + key, if_missing)
 
     def refuse(self, key: str, needed: str) -> NoReturn:
         found = " ".join(reprlib.repr(self.get(key)).split())
-        raise ModelFileError(f"'{self.origin}' has {self._prefix}{key} = {found}, but {needed} is needed.")
+        raise ModelFileError(f"'{self.origin}' has {self.prefix}{key} = {found}, but {needed} is needed.")
 
     def checked(self, key: str, default: Any, is_valid: Callable[[Any], bool], needed: str) -> Any:
         value = self.get(key)
         if value is None:
             if default is None:
-                raise ModelFileError(f"'{self.origin}' lacks the key '{self._prefix}{key}'.")
+                raise ModelFileError(f"'{self.origin}' lacks the key '{self.prefix}{key}'.")
             return default
         if not is_valid(value):
             self.refuse(key, needed)

@@ -6,6 +6,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
+from . import arguments
 from .errors import ArgumentError, ModelFileError, UnsupportedError
 from .fields import Fields, is_integer, is_number
 from .gguf_file import GGUFFile
@@ -44,9 +45,15 @@ class Hyperparams:
     _keys: Fields = field(default=Fields({}, ""), compare=False, repr=False)
 
     def read(self, key: str, kind: type[_Value], default: _Value | None = None) -> _Value:
-        """One of the architecture's own keys, named without its prefix. With no default it is required."""
+        """One of the architecture's own keys, with or without its prefix. With no default it is required."""
         if kind not in _KINDS:
             raise ArgumentError(f"kind must be bool, int, float or str, not {kind!r}.")
+        if arguments.text("key", key) not in self._keys:
+            key = key.removeprefix(self._keys.prefix)
+        if key.startswith(("general.", "tokenizer.")) and key not in self._keys:
+            raise ArgumentError(
+                f"read takes only the keys under {self._keys.prefix!r}, and {key!r} is not one."
+            )
         return kind(self._keys.checked(key, default, *_KINDS[kind]))
 
     @classmethod

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _native
-from ..errors import ModelFileError
+from .. import _native, arguments
+from ..errors import ArgumentError, ModelFileError
 from ..gguf_file import GGUFFile
 from .model import ModelGraph
 from .tensor import Tensor
@@ -46,11 +46,11 @@ class Weights:
 
     def shape(self, name: str) -> tuple[int, ...] | None:
         """The shape of the weight `name`, if the file has it."""
-        info = self._file.tensors.get(f"{self._prefix}{name}.weight")
+        info = self._file.tensors.get(f"{self._stem(name)}.weight")
         return None if info is None else info.shape
 
     def optional(self, name: str, *shape: int) -> Tensor | None:
-        stem = f"{self._prefix}{name}"
+        stem = self._stem(name)
         tensor = self._find(f"{stem}.weight", shape)
         if tensor is None or len(shape) not in (2, 3):
             return tensor
@@ -66,12 +66,24 @@ class Weights:
 
     def bias(self, name: str, size: int) -> Tensor | None:
         """The bias of the weight `name`, if the file has one."""
-        return self._find(f"{self._prefix}{name}.bias", (size,))
+        return self._find(f"{self._stem(name)}.bias", (size,))
 
     def values(self, name: str, *shape: int) -> NDArray[np.float32] | None:
         """A small tensor that sets up an op, if the file has it."""
-        name = f"{self._prefix}{name}.weight"
+        name = f"{self._stem(name)}.weight"
         return self._read(name) if self._take(name, shape) else None
+
+    def _stem(self, name: str) -> str:
+        """A name with too much in it would pass for a tensor that the file lacks."""
+        bare, dot, suffix = arguments.text("A weight's name", name).rpartition(".")
+        if dot and suffix in ("weight", "bias"):
+            call = f"ask for {bare!r}" if suffix == "weight" else f"call bias({bare!r}, size)"
+            raise ArgumentError(f"A weight is named without '.{suffix}', so for {name!r}, {call}.")
+        if self._prefix and name.startswith("blk."):
+            raise ArgumentError(
+                f"This block adds {self._prefix!r} itself, so leave the block out of {name!r}."
+            )
+        return self._prefix + name
 
     def _find(self, name: str, shape: tuple[int, ...]) -> Tensor | None:
         return self._graph._weight(self._loaded[name], name) if self._take(name, shape) else None
