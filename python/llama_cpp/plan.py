@@ -35,7 +35,8 @@ def thread_counts(params: ContextParams) -> tuple[int, int]:
 
 def _limit(network: Network, n_ctx_asked: int, n_ctx: int) -> Limit:
     hyperparams = network.hyperparams
-    if network.n_positions and network.n_positions <= n_ctx:
+    longest = n_ctx if n_ctx_asked else min(n_ctx, hyperparams.n_ctx_train)
+    if network.n_positions and network.n_positions <= longest:
         limit = Limit(network.n_positions, "The model has learned no further positions. Shorten the prompt.")
     elif n_ctx_asked:
         limit = Limit(n_ctx, "Shorten the prompt, or raise n_ctx.")
