@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -17,7 +18,9 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer, BertTokenizer
 import llama_cpp
 from hf_models import CORPUS, F32_CACHE, converted, edit_json, randomize
 from llama_cpp import Batch, Context, ContextParams, Model
-from llama_cpp.errors import ContextFullError, UnsupportedError
+from llama_cpp.cli import main
+from llama_cpp.errors import ArgumentTypeError, ContextFullError, UnsupportedError
+from tiny_models import finish
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 KINDS = ["bert", "nomic_bert"]
@@ -148,6 +151,55 @@ def test_an_encoder_refuses_to_generate(saved):
                 call("the")
 
 
+def test_the_commands_advise_embed_for_an_encoder(saved, capsys):
+    folder, path = saved("bert")
+    for command, *rest in (["bench"], ["perplexity", str(folder / "config.json")], ["generate", "the"]):
+        assert main([command, str(path), *rest])
+        assert capsys.readouterr().err.endswith("Run 'llama-cpp embed'.\n")
+
+
+def test_a_reranker_is_refused_as_one(saved, tmp_path):
+    folder = shutil.copytree(saved("bert")[0], tmp_path / "model")
+    weights = folder / "model.safetensors"
+    tensors = {name: values.clone() for name, values in load_file(weights).items()}
+    save_file(tensors | {"classifier.weight": torch.ones(1, 64)}, weights)
+    with pytest.raises(UnsupportedError, match="is a reranker"):
+        converted(folder)
+
+    writer = gguf.GGUFWriter(tmp_path / "reranker.gguf", "bert")
+    for key in ("vocab_size", "context_length", "embedding_length", "block_count", "feed_forward_length"):
+        writer.add_uint32(f"bert.{key}", 8)
+    writer.add_head_count(1)
+    writer.add_layer_norm_eps(1e-12)
+    writer.add_tensor("cls.output.weight", np.ones(8, np.float32))
+    finish(writer)
+    with pytest.raises(UnsupportedError, match="is a reranker"):
+        Model(tmp_path / "reranker.gguf")
+
+
+@pytest.mark.parametrize("n_ctx", [1, 2])
+def test_a_text_is_never_cut_to_nothing(saved, n_ctx):
+    with Model(saved("bert")[1], n_ctx=n_ctx) as model:
+        for truncate in (False, True):
+            with pytest.raises(ContextFullError, match=r"no room for text.*Raise n_ctx"):
+                model.embed("the", truncate=truncate)
+
+
+def test_embed_names_what_is_not_a_text(saved):
+    with Model(saved("bert")[1]) as model:
+        for given in ({"text": "a"}, [{"text": "a"}], ["a", {"text": "a"}], None):
+            with pytest.raises(ArgumentTypeError, match=r"(The text|Text 1) must be a string or"):
+                model.embed(given)
+
+
+def test_without_n_ctx_the_trained_length_bounds_a_longer_table_of_positions(saved):
+    overrides = {"bert.context_length": 64}
+    for n_ctx, most in ((0, 64), (1024, 128)):
+        model = Model(saved("bert")[1], kv_overrides=overrides, n_ctx=n_ctx)
+        with model, pytest.raises(ContextFullError, match=f"holds {most}"):
+            model.embed("a " * 200)
+
+
 def test_a_long_text_is_cut_only_when_asked_and_keeps_sep(saved):
     with Model(saved("bert")[1], n_ctx=1024) as model:
         with pytest.raises(ContextFullError, match=r"Text 1 has 202 tokens.* 128"):
@@ -181,9 +233,15 @@ def test_the_published_wordpiece_case(shared_data):
 def test_the_real_minilm_in_q8_0_agrees_with_sentence_transformers():
     from sentence_transformers import SentenceTransformer
 
-    expected = SentenceTransformer(MINILM, device="cpu").encode(TEXTS)
+    reference = SentenceTransformer(MINILM, device="cpu")
+    expected = reference.encode(TEXTS)
     with Model(MINILM) as model:
         assert model.metadata["bert.pooling_type"] == llama_cpp.LLAMA_POOLING_TYPE_MEAN
         cosines = np.sum(model.embed(TEXTS) * expected, axis=1)
     assert cosines[: len(CORPUS)].min() >= 0.999
     assert cosines.min() >= 0.998  # the mean of two or three tokens keeps more of their rounding
+
+    long = " ".join(CORPUS * 20)
+    with Model(MINILM, n_ctx=reference.max_seq_length) as model:
+        assert len(model.tokenize(long)) > reference.max_seq_length == 256
+        assert model.embed(long, truncate=True) @ reference.encode(long) >= 0.999

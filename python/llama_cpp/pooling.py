@@ -9,10 +9,18 @@ from . import constants
 from .constants import PoolingType
 from .errors import UnsupportedError
 
+IS_RERANKER = (
+    "is a reranker or a classifier, which this version cannot run. To rank texts, compare their embeddings "
+    "from an embedding model."
+)
+
 
 def check_poolable(kind: PoolingType) -> None:
     if kind == constants.LLAMA_POOLING_TYPE_RANK:
-        raise UnsupportedError(f"{kind.name} needs a reranker's classifier, which this model does not have.")
+        raise UnsupportedError(
+            f"{kind.name} is for rerankers, which this version cannot run. "
+            "For embeddings, set pooling_type to MEAN, CLS or LAST."
+        )
 
 
 def needed_rows(kind: PoolingType, n_tokens: int) -> range:

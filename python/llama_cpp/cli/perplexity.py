@@ -43,6 +43,7 @@ def run(args: argparse.Namespace) -> None:
             options.standard_input() if path == "-" else stack.enter_context(options.open_text(Path(path)))
         )
         model = stack.enter_context(engine.open_model(args))
+        model._loaded().weights().require_logits()  # before any complaint about the text
         chunks = read_chunks(model, source, n_ctx, most)
         base = None if args.base is None else stack.enter_context(_open_base(args))
         if n_ctx > model.n_ctx_train:

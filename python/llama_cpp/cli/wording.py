@@ -20,12 +20,15 @@ _PHRASES = {
     "Read the grammar file first": "Pass the file with --grammar-file",
     "Read the schema file first": "Pass the file with --json-schema-file",
     "pass this to apply_lora_from_file": "pass this with --lora",
+    "Call embed.": "Run 'llama-cpp embed'.",
+    "Call Model.embed, or pass ContextParams(embeddings=True).": "Run 'llama-cpp embed'.",
     "truncate=True": "--truncate",
     "A token id in logit_bias": "A token id in --logit-bias",
 }
 # Only where a message names a setting: the same word in a path or a quoted value must stay.
 _KEYWORD = re.compile(
-    r"^\w+(?= must | cannot | has | bans |=|\[)|(?:(?<=, or raise )|(?<=, or set )|(?<=\. Pass ))\w+"
+    r"^\w+(?= must | cannot | has | bans |=|\[)"
+    r"|(?:(?<=, or raise )|(?<=, or set )|(?<=\. Pass )|(?<=\. Raise ))\w+"
 )
 
 

@@ -14,6 +14,7 @@ from ..architectures import ROPE_NONE, Edit
 from ..errors import ModelFileError, UnsupportedError
 from ..fields import Fields
 from ..hyperparams import LAYER_NORM_EPS_KEY, RMS_EPS_KEY, Hyperparams
+from ..pooling import IS_RERANKER
 from .config import read_config, read_hyperparams
 from .files import CONFIG, MODULES
 from .names import bare_name
@@ -48,6 +49,8 @@ class Checkpoint:
         for name, stored in read_tensors(folder).items():
             if (twin := self._unused.setdefault(bare_name(name), stored)) is not stored:
                 raise ModelFileError(f"'{folder}' has one tensor twice, as '{twin.name}' and as '{name}'.")
+        if self.has("classifier") or self.has("score"):
+            raise UnsupportedError(f"'{folder}' {IS_RERANKER}")
         assert self.architecture.read_config and self.architecture.map_tensors
         hyperparams = self.architecture.read_config(self)
         self.n_vocab = hyperparams.n_vocab

@@ -1,6 +1,6 @@
 """`Model.embed`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,12 @@ class Embeddings(ModelBase):
         return vectors if is_list else vectors[0]
 
 
+def _may_be_ids(value: Any) -> bool:
+    """A list of messages is not, and the advice that a prompt gets for one does not apply here."""
+    first = value[0] if isinstance(value, list) and value else None
+    return arguments.is_sequence(value) and not (isinstance(first, Mapping) or hasattr(first, "model_dump"))
+
+
 def _tokens(state: Loaded, texts: list[Any], truncate: bool, *, is_list: bool) -> list[list[int]]:
     """A text gets the special tokens that the model asks for, and keeps its end token when it is cut."""
     vocabulary, most = state.vocabulary, state.embedder.limit.n_tokens
@@ -62,14 +68,23 @@ def _tokens(state: Loaded, texts: list[Any], truncate: bool, *, is_list: bool) -
     text_ending = [vocabulary.eos] if strings and vocabulary.add_eos else []
     results = []
     for i, text in enumerate(texts):
+        name = f"Text {i}" if is_list else "The text"
+        if not isinstance(text, str) and not _may_be_ids(text):
+            raise arguments.wrong_type(name, text, "a string or a sequence of token ids")
         tokens, ending = (
             (next(encoded), text_ending) if isinstance(text, str) else (state.prompt_tokens(text), [])
         )
         if ending and tokens[-1:] == ending:
             tokens.pop()
-        n_tokens, name = len(tokens) + len(ending), f"Text {i}" if is_list else "The text"
+        n_tokens = len(tokens) + len(ending)
         if not n_tokens:
             raise ArgumentError(f"{name} has no tokens, so it has no embedding.")
+        n_special = len(ending) + (isinstance(text, str) and vocabulary.add_bos)
+        if n_tokens > most and most <= n_special:
+            raise ContextFullError(
+                f"The context holds {most} token(s), which leaves no room for text beside the model's "
+                f"{n_special} special one(s). Raise n_ctx."
+            )
         if n_tokens > most and not truncate:
             raise ContextFullError(
                 f"{name} has {n_tokens} tokens, but the context holds {most}. "
