@@ -29,6 +29,8 @@ from llama_cpp import (
     constants,
     model_quantize,
 )
+from llama_cpp.description import describe
+from llama_cpp.gguf_file import GGUFFile
 from llama_cpp.sources import convert_source, resolve
 from quantize_support import contents, quantized, tensors, types, values, write_older_imatrix, write_tensors
 from tiny_models import finish, write_llama
@@ -62,7 +64,7 @@ def test_the_params_are_the_gems_and_are_checked():
         ("keep_split", False),
         ("imatrix", None),
     ]
-    with pytest.raises(UnsupportedError, match=r"LLAMA_FTYPE_MOSTLY_IQ3_S.*Q4_K_M"):
+    with pytest.raises(UnsupportedError, match=r"LLAMA_FTYPE_MOSTLY_IQ3_S.*run, but not written.*Q4_K_M"):
         ModelQuantizeParams().ftype = constants.LLAMA_FTYPE_MOSTLY_IQ3_S
     for fields in ({"ftype": 2.0}, {"n_threads": 1}, {"imatrix": 3}, {"pure": "no"}):
         with pytest.raises(ArgumentTypeError, match=next(iter(fields))):
@@ -173,10 +175,12 @@ def test_every_format_can_be_requantized(tmp_path, out):
 
 def test_mxfp4_is_for_experts_unless_pure(source, experts, out, caplog):
     assert types(quantized(experts, out, "MXFP4_MOE")) == {EXPERTS: "MXFP4"}
+    assert describe(GGUFFile(out)).endswith(" MXFP4_MOE")
     assert set(types(quantized(source, out, "MXFP4_MOE", pure=True)).values()) == {"MXFP4", "F32"}
     assert not caplog.text
     assert set(types(quantized(source, out, "MXFP4_MOE")).values()) == {"Q8_0", "F32"}
     assert "becomes Q8_0" in caplog.text
+    assert describe(GGUFFile(out)).endswith(" Q8_0")
 
 
 def test_a_split_model_is_joined_or_kept_split(source, tmp_path, out):
@@ -387,7 +391,7 @@ def test_the_command(source, wide_folder, tmp_path, out, capsys):
     assert run(out, again, "copy", "-q") == (0, f"{again}\n", "")
     assert again.read_bytes() == out.read_bytes()
     assert run(out, again, "Q2_K", "--allow-requantize", "-t", 1, "-q")[0] == 0
-    for type_name, message in (("Q2_K", "--allow-requantize"), ("IQ3_S", "'IQ3_S'")):
+    for type_name, message in (("Q2_K", "--allow-requantize"), ("IQ3_S", "can be run, but not written")):
         status, _, notes = run(out, again, type_name)
         assert (status, notes.count("\n")) == (1, 1)
         assert message in notes

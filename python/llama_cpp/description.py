@@ -3,6 +3,7 @@
 from collections import Counter
 
 from . import _native
+from .constants import GGML_TYPE_MXFP4, LLAMA_FTYPE_MOSTLY_MXFP4_MOE
 from .fields import Fields, is_integer
 from .gguf_file import GGUFFile
 
@@ -42,5 +43,8 @@ def _file_type(file: GGUFFile) -> str:
     from gguf import LlamaFileType
 
     names = {int(kind): kind.name.partition("_")[2] for kind in LlamaFileType}
+    if not any(info.type == GGML_TYPE_MXFP4 and len(info.shape) == 3 for info in file.tensors.values()):
+        # Asked for this mix, a model without experts comes out in another type.
+        names.pop(LLAMA_FTYPE_MOSTLY_MXFP4_MOE, None)
     stated = file.metadata.get("general.file_type", -1)
     return (is_integer(stated) and names.get(stated)) or bytes_by_type(file)[0][0]

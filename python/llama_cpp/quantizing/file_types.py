@@ -15,6 +15,15 @@ FILE_TYPES = {
     for name in TYPE_NAMES
 }
 NAMES_BY_NUMBER: dict[int, str] = {number: name for name, number in FILE_TYPES.items()}
+_READ_ONLY = "IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ2_M IQ3_XXS IQ3_XS IQ3_S IQ3_M TQ1_0 TQ2_0 NVFP4"
+
+
+def what_is_written(name: str) -> str:
+    """For the refusal of the type `name`."""
+    known = f"The types are: {', '.join(TYPE_NAMES)}."
+    if name.upper() not in _READ_ONLY.split():
+        return known
+    return f"{name.upper()} files can be run, but not written. {known}"
 
 
 def is_type_name(name: str) -> bool:
@@ -26,7 +35,5 @@ def check_type(name: str) -> str:
     if not isinstance(name, str):
         raise ArgumentTypeError(f"The type must be a string such as 'Q8_0', not {type(name).__name__}.")
     if not is_type_name(name):
-        raise UnsupportedError(
-            f"A model cannot be converted to {name!r}. The types are: {', '.join(TYPE_NAMES)}."
-        )
+        raise UnsupportedError(f"A model cannot be converted to {name!r}. {what_is_written(name)}")
     return ALIASES.get(name.upper(), name.upper())

@@ -11,16 +11,15 @@ from ..constants import FileType
 from ..errors import UnsupportedError
 from ..safe_files import path_text
 from ..settings import Checked, optional, setting
-from .file_types import ALIASES, FILE_TYPES, NAMES_BY_NUMBER, TYPE_NAMES
+from .file_types import ALIASES, FILE_TYPES, NAMES_BY_NUMBER, what_is_written
 
 
 def _file_type(name: str, value: Any) -> FileType:
     value = ALIASES.get(value.upper(), value) if isinstance(value, str) else value
     kind = member(name, value, FileType, FILE_TYPES.values())
     if kind not in NAMES_BY_NUMBER:
-        raise UnsupportedError(
-            f"{name}={kind.name} is not supported. The types are: {', '.join(TYPE_NAMES)}."
-        )
+        short = kind.name.removeprefix("LLAMA_FTYPE_MOSTLY_")
+        raise UnsupportedError(f"{name}={kind.name} is not supported. {what_is_written(short)}")
     return kind
 
 
