@@ -12,6 +12,7 @@ add_subdirectory(vendor/ggml)
 # NO_EXTRAS: link-time optimization could carry one instruction set's code into another's.
 pybind11_add_module(_native NO_EXTRAS
     src/batch.cpp
+    src/bindings/backend.cpp
     src/bindings/context.cpp
     src/bindings/file.cpp
     src/bindings/graph.cpp
@@ -29,4 +30,6 @@ pybind11_add_module(_native NO_EXTRAS
 target_include_directories(_native PRIVATE src)
 target_compile_options(_native PRIVATE -Wall -Wextra -Wshadow -Wconversion -ffp-contract=off)
 target_link_libraries(_native PRIVATE ggml)
+# PyTorch brings another CUDA runtime into the process, whose names must not stand in for those of ours.
+target_link_options(_native PRIVATE $<$<AND:$<PLATFORM_ID:Linux>,$<NOT:$<TARGET_EXISTS:ggml_emulator>>>:LINKER:--exclude-libs,ALL>)
 install(TARGETS _native LIBRARY DESTINATION llama_cpp)

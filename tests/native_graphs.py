@@ -18,7 +18,11 @@ F32, F16 = 0, 1
 def open_graph(path, isa, repack=True):
     file, backend = GGUFFile(path), _native.Backend(isa, repack)
     graph = ModelGraph(backend)
-    weights = Weights(graph, file, dict(zip(file.tensors, backend.assign(file.native), strict=True)))
+    weights = Weights(
+        graph,
+        file,
+        dict(zip(file.tensors, _native.assign(file.native, [backend] * len(file.tensors)), strict=True)),
+    )
     return file, graph, weights, backend
 
 

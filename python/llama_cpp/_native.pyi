@@ -81,9 +81,17 @@ class Backend:
     """The CPU. `isa` caps its path; with `repack`, matrices are copied into the kernels' layout."""
 
     def __init__(self, isa: str | None = None, repack: bool = True, recode_bytes: int = 0) -> None: ...
+    @staticmethod
+    def cuda(gpus: Sequence[int], shares: Sequence[float], cublas: str | None) -> Backend:
+        """With several GPUs, each has its share of every matrix's rows. `cublas` is "" for none."""
+
     @property
     def name(self) -> str:
         """Such as "cpu (avx2)"."""
+
+    @property
+    def refusals(self) -> list[str]:
+        """Why it has left ops to the CPU so far."""
 
     def measure(self, n_threads: int) -> _Work:
         """The most that it can do in a second. A figure that it cannot measure is 0."""
@@ -91,17 +99,26 @@ class Backend:
     def adopt(self, name: str, rows: NDArray[Any], type: int = 0) -> Weight:
         """A copy of a dense array, whose rows hold the bytes of the weight's rows."""
 
-    def assign(self, file: File) -> list[Weight]:
-        """Every tensor of the file, in its order. `Graph.load_weights` does the loading."""
+class Weight:
+    @property
+    def backend(self) -> Backend: ...
 
-class Weight: ...
+def assign(file: File, backends: Sequence[Backend]) -> list[Weight]:
+    """Every tensor of the file, in its order, each to its back end. `Graph.load_weights` does the loading."""
+
+def row_bytes(type: int, n_values: int) -> int: ...
+def cuda_count() -> int:
+    """Raises, with the reason, if CUDA cannot be used."""
+
+def cuda_describe(index: int) -> tuple[str, int, int]:
+    """A GPU's name, and its free and total bytes. Raises, with the reason, if it cannot be used."""
 
 class Graph:
     """Tensors are numbers. Shapes are in NumPy order, with -1 for the token count."""
 
     def __init__(self) -> None: ...
     def shape(self, x: int) -> tuple[int, ...]: ...
-    def load_weights(self, n_threads: int) -> None: ...
+    def load_weights(self, n_threads: int, fallback: Backend | None = None) -> None: ...
     def lock_weights(self) -> None:
         """Keep them from being paged out. They must be loaded."""
 
@@ -176,7 +193,7 @@ class Graph:
 class Program:
     """A graph of fixed shapes, planned for one output. Its weights must be loaded."""
 
-    def __init__(self, graph: Graph, output: int, backend: Backend, n_threads: int) -> None: ...
+    def __init__(self, graph: Graph, output: int, backends: Sequence[Backend], n_threads: int) -> None: ...
     def run(self, inputs: Sequence[bytes | None]) -> NDArray[Any]:
         """The inputs are in the order in which the graph got them."""
 
@@ -194,6 +211,7 @@ class Context:
         n_threads_batch: int,
         type_k: int,
         type_v: int,
+        attends_on_last: bool = False,
     ) -> None: ...
     @property
     def bytes_per_token(self) -> int:

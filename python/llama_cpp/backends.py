@@ -1,9 +1,10 @@
-"""Chooses where a model runs."""
+"""Opens the CPU, and any back end by its name."""
 
 import logging
 import os
+import re
 
-from . import _native
+from . import _native, gpus
 from .errors import ArgumentError
 
 logger = logging.getLogger(__name__)
@@ -24,16 +25,26 @@ def open_backend(repack: bool = True, model_bytes: int = 0, *, may_recode: bool 
         raise ArgumentError(f"LLAMA_CPP_CPU is wrong. {error}") from None
 
 
-def backends() -> list[str]:
-    """The names that `Graph` takes on this machine: the CPU as a model uses it, and each of its paths."""
+def _cpu_names() -> list[str]:
     return ["cpu", *(f"cpu:{isa}" for isa in _native.supported_isas())]
 
 
-def open_named(name: str) -> _native.Backend:
-    if name not in backends():
-        raise ArgumentError(f"There is no back end {name!r} here. There are: {', '.join(backends())}.")
+def backends() -> list[str]:
+    """The names that `Graph` takes here: the CPU as a model uses it, each of its paths, and each GPU."""
+    return [*_cpu_names(), *(f"cuda:{gpu.number}" for gpu in gpus.usable())]
+
+
+def open_named(name: str) -> list[_native.Backend]:
+    """That back end, and after a GPU the CPU, for what it cannot run."""
+    if name in _cpu_names() and name != "cpu":
+        return [_native.Backend(name.removeprefix("cpu:"))]
     # A recoded weight cannot give its rows, which a later run may ask for.
-    return open_backend(may_recode=False) if name == "cpu" else _native.Backend(name.removeprefix("cpu:"))
+    cpu = open_backend(may_recode=False)
+    if name == "cpu":
+        return [cpu]
+    if match := isinstance(name, str) and re.fullmatch(r"cuda(?::(\d{1,9}))?", name):
+        return [gpus.open_gpus([int(match[1] or 0)]), cpu]
+    raise ArgumentError(f"There is no back end {name!r} here. There are: {', '.join(backends())}.")
 
 
 def _switch(variable: str) -> bool | None:

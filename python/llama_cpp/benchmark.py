@@ -77,20 +77,21 @@ class Timing:
 
 
 class Benchmark:
-    def __init__(self, model: Model, n_threads: int) -> None:
+    def __init__(self, model: Model, n_threads: int, *, offload_kqv: bool = True) -> None:
+        self._offload_kqv = offload_kqv
         self._model = model
         self._n_threads = n_threads
-        network = model._loaded().weights()
-        self._backend, self.repacks = network.backend, network.repacks
+        placement = model._loaded().weights().placement
+        self._backend, self.repacks = placement.backends[0], placement.repacks
         self._batch = Batch(BATCH_TOKENS)
         self._random = random.Random(0)
 
     @property
     def path(self) -> str:
-        return self._backend.name
+        return ", ".join(self._model.devices)
 
     def check_fits(self, cases: Sequence[Case]) -> None:
-        with Context(self._model) as context:
+        with Context(self._model, ContextParams(offload_kqv=self._offload_kqv)) as context:
             most = context._open_plan().n_affordable
         for case in cases:
             if case.n_positions > most:
@@ -105,7 +106,9 @@ class Benchmark:
     def run(self, cases: Sequence[Case], n_rounds: int) -> Iterator[Timing]:
         """Each case's fastest round."""
         n_ctx = max(case.n_positions for case in cases)
-        params = ContextParams(n_ctx=n_ctx, n_batch=BATCH_TOKENS, n_threads=self._n_threads)
+        params = ContextParams(
+            n_ctx=n_ctx, n_batch=BATCH_TOKENS, n_threads=self._n_threads, offload_kqv=self._offload_kqv
+        )
         with Context(self._model, params) as context:
             context.eval([0], n_past=0)  # starts the threads, and brings in a mapped file
             n_sequences = filled = 0
@@ -129,7 +132,8 @@ class Benchmark:
         seconds = time.perf_counter() - start
 
         work, steps = native.profile()
-        steps[-1] = "logits", steps[-1][1]  # its matrix may be the embedding, whose name would mislead
+        if not steps[-1][0].startswith("GPU"):  # where all steps are one phase
+            steps[-1] = "logits", steps[-1][1]  # its matrix may be the embedding, whose name would mislead
         phases: defaultdict[str, float] = defaultdict(float)
         for name, step_seconds in steps:
             phases[re.sub(r"blk\.\d+\.|\.weight", "", name)] += step_seconds

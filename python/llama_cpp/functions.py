@@ -3,7 +3,7 @@
 import time
 import warnings
 
-from . import _native, arguments
+from . import _native, arguments, gpus
 from .arguments import FLOAT_TINY, INT32_MAX, integer, number
 from .backends import open_backend
 from .candidates import TokenDataArray
@@ -123,8 +123,8 @@ def time_us() -> int:
 
 
 def max_devices() -> int:
-    """How many devices can share a model. This build has the CPU alone."""
-    return 1
+    """How many devices can share a model: the GPUs, or else the CPU alone."""
+    return max(gpus.count(), 1)
 
 
 def supports_mmap() -> bool:
@@ -136,4 +136,5 @@ def supports_mlock() -> bool:
 
 
 def supports_gpu_offload() -> bool:
-    return False
+    """Whether a GPU is there that this build can use."""
+    return any(gpus.usable())

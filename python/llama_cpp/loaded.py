@@ -10,7 +10,6 @@ from .errors import ArgumentError, ArgumentTypeError
 from .gguf_file import GGUFFile
 from .network import Network
 from .params import ContextParams, ModelParams
-from .plan import thread_counts
 from .sampling import Sampling
 from .scheduling import Generation, Reader, Scheduler, likelihood
 from .tokenizer import Vocabulary
@@ -30,7 +29,7 @@ class Loaded:
         self._scheduler: Scheduler | None = None
         self._embedder: Scheduler | None = None
         if not params.vocab_only:
-            self.network = Network(self.file, max(thread_counts(context_params)))
+            self.network = Network(self.file, params, context_params)
             self._scheduler = Scheduler(self.network, self.vocabulary, context_params)
             self._embedder = Scheduler(self.network, self.vocabulary, context_params, embeds=True)
 

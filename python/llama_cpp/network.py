@@ -1,4 +1,4 @@
-"""A file's weights on a back end, with the architecture that runs them."""
+"""A file's weights on their devices, with the architecture that runs them."""
 
 import functools
 import logging
@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from . import _native, arguments
 from .architectures import ROPE_HALVES, find_architecture
-from .backends import open_backend, repacks
 from .building import TOKENS, ModelGraph, Tensor, Weights
 from .errors import ADAPTER_WAY_OUT, ArgumentError, ModelFileError, UnsupportedError
 from .fingerprint import fingerprint
 from .gguf_file import GGUFFile
 from .hyperparams import Hyperparams
+from .params import ContextParams, ModelParams, thread_counts
+from .placement import Placement
 from .rope import Rope
 from .safe_files import path_text
 from .timings import now_ms
@@ -23,12 +24,14 @@ from .variant import Adapter, Variant
 
 logger = logging.getLogger(__name__)
 
+MAX_WHOLE_TEXT = 8192  # for an encoder when n_ctx is 0, as its scratch memory must hold the longest text
+
 
 class Network:
-    def __init__(self, file: GGUFFile, n_threads: int) -> None:
+    def __init__(self, file: GGUFFile, params: ModelParams, context_params: ContextParams) -> None:
         started = now_ms()
         self.file = file
-        self._n_threads = n_threads
+        self._n_threads = max(thread_counts(context_params))
         if str(file.metadata.get("general.type")) == "adapter":
             raise ModelFileError(f"'{file.path.name}' is an adapter, not a model. {ADAPTER_WAY_OUT}")
         self._architecture = find_architecture(file.metadata.get("general.architecture"))
@@ -43,17 +46,33 @@ class Network:
                 f"'{file.path.name}' holds no weights. To use its tokenizer, open it with vocab_only=True."
             )
         self.adapters: list[Adapter] = []  # of all contexts; it only grows
-        self.repacks = repacks(file.n_bytes)
-        self.backend = open_backend(self.repacks, file.n_bytes)
+        self.placement = Placement(file, stated, params, context_params, self._step_bytes(context_params))
         # Loading gives back the memory of a file that is not mapped, so all that is read of it is read now.
         self._read = functools.cache(file.tensor_values)
         self._fingerprint = None if file.use_mmap else fingerprint(file)
-        self._weights = dict(zip(file.tensors, self.backend.assign(file.native), strict=True))
+        homes = [self.placement.backend_of(name) for name in file.tensors]
+        self._weights = dict(zip(file.tensors, _native.assign(file.native, homes), strict=True))
         self._has_head = False  # the first description tells
         self._load(Variant())
         file.is_loaded = True
         self.load_ms = now_ms() - started
-        logger.info("%s runs on %s", file.path.name, self.backend.name)
+        logger.info("%s has %s.", file.path.name, self.placement)
+        if self.placement.reason:
+            logger.info("No GPU is used. %s", self.placement.reason)
+
+    def step_size(self, params: ContextParams) -> int:
+        """How many tokens are computed at once. An encoder cannot cut a batch, nor a text."""
+        if self.is_causal:
+            return min(params.n_ubatch, params.n_batch)
+        longest = params.n_ctx or min(self.hyperparams.n_ctx_train, MAX_WHOLE_TEXT)
+        return max(params.n_batch, min(longest, self.n_positions or longest))
+
+    def _step_bytes(self, params: ContextParams) -> int:
+        """An estimate from above, as the weights must be placed before any plan is made."""
+        hp = self.hyperparams
+        n_used = max(hp.read("expert_used_count", int, 1), 1)
+        n_floats = 3 * n_used * max(hp.n_ff, hp.n_embd) + 8 * hp.n_embd + hp.n_vocab * self.is_causal
+        return 4 * n_floats * self.step_size(params)
 
     @property
     def fingerprint(self) -> str:
@@ -69,7 +88,9 @@ class Network:
 
     def describe(self, rope: Rope, variant: Variant, n_ctx: int = 0) -> Tensor:
         """The output of a new graph of the forward pass, whose weights are loaded."""
-        graph = ModelGraph(self.backend, variant if self.is_causal else variant._replace(is_causal=False))
+        graph = ModelGraph(
+            self.placement.backends[0], variant if self.is_causal else variant._replace(is_causal=False)
+        )
         weights = Weights(graph, self.file, self._weights, self._read)
         hyperparams = replace(self.hyperparams, rope=rope, n_ctx=n_ctx or self.hyperparams.n_ctx)
         logits = self._architecture.forward(graph, hyperparams, weights)
@@ -81,7 +102,8 @@ class Network:
                 f"such as '{unused[0]}'. Running without them would give wrong answers."
             )
         assert graph._hidden is not None
-        graph._native.load_weights(self._n_threads)
+        graph._native.load_weights(self._n_threads, self.placement.cpu)
+        self.placement.refusals.warn()
         return graph._hidden if variant.gives == "hidden" else logits
 
     def _check_result(self, graph: ModelGraph, result: object) -> None:
@@ -118,9 +140,9 @@ class Network:
         return adapter
 
     def load_control_vectors(self, vectors: dict[int, NDArray[np.float32]]) -> dict[int, _native.Weight]:
-        weights = {layer: self._adopt(f"direction.{layer}", vector) for layer, vector in vectors.items()}
+        weights = {layer: self._adopt(f"blk.{layer}.direction", vector) for layer, vector in vectors.items()}
         self._load(Variant(control_vectors=weights))
         return weights
 
     def _adopt(self, name: str, values: NDArray[np.float32]) -> _native.Weight:
-        return self.backend.adopt(name, np.ascontiguousarray(values))
+        return self.placement.backend_of(name).adopt(name, np.ascontiguousarray(values))

@@ -95,3 +95,9 @@ class ContextParams(Checked):
 
 
 Params = ContextParams
+
+
+def thread_counts(params: ContextParams) -> tuple[int, int]:
+    """For one token, and for many."""
+    n_threads = params.n_threads or _native.default_thread_count()
+    return n_threads, params.n_threads_batch or n_threads

@@ -10,14 +10,10 @@ from .arguments import INT32_MAX
 from .building import Tensor
 from .constants import LLAMA_POOLING_TYPE_NONE, LLAMA_POOLING_TYPE_UNSPECIFIED, PoolingType
 from .description import architecture_keys
-from .network import Network
-from .params import ContextParams
+from .network import MAX_WHOLE_TEXT, Network
+from .params import ContextParams, thread_counts
 from .rope import in_force
 from .variant import Adapter, Variant
-
-MEMORY_SHARE = 0.5  # of the machine's or container's memory, which a cache may take when n_ctx is 0
-PAGE_SLACK_SHARE = 0.25  # which partly filled pages may take beyond n_ctx
-MAX_WHOLE_TEXT = 8192  # for an encoder when n_ctx is 0, as its scratch memory must hold the longest text
 
 
 class Limit(NamedTuple):
@@ -25,12 +21,6 @@ class Limit(NamedTuple):
 
     n_tokens: int
     advice: str
-
-
-def thread_counts(params: ContextParams) -> tuple[int, int]:
-    """For one token, and for many."""
-    n_threads = params.n_threads or _native.default_thread_count()
-    return n_threads, params.n_threads_batch or n_threads
 
 
 def _limit(network: Network, n_ctx_asked: int, n_ctx: int) -> Limit:
@@ -43,7 +33,7 @@ def _limit(network: Network, n_ctx_asked: int, n_ctx: int) -> Limit:
     elif not network.is_causal and min(n_ctx, hyperparams.n_ctx_train) > MAX_WHOLE_TEXT:
         limit = Limit(MAX_WHOLE_TEXT, "Shorten the text, or set n_ctx.")
     elif n_ctx < hyperparams.n_ctx_train:
-        limit = Limit(n_ctx, "That is what fits in half of the memory. Shorten the prompt, or set n_ctx.")
+        limit = Limit(n_ctx, "That is what fits in its share of the memory. Shorten the prompt, or set n_ctx.")
     else:
         advice = "That is the model's trained length. Shorten the prompt, or set n_ctx to go past it."
         limit = Limit(hyperparams.n_ctx_train, advice)
@@ -57,26 +47,21 @@ def _pooling(network: Network, params: ContextParams) -> PoolingType:
     return PoolingType(keys.count("pooling_type", LLAMA_POOLING_TYPE_NONE, least=0, most=max(PoolingType)))
 
 
-def _step_size(network: Network, params: ContextParams) -> int:
-    """An encoder cannot cut a batch, nor a text."""
-    if network.is_causal:
-        return min(params.n_ubatch, params.n_batch)
-    longest = params.n_ctx or min(network.hyperparams.n_ctx_train, MAX_WHOLE_TEXT)
-    return max(params.n_batch, min(longest, network.n_positions or longest))
-
-
 def _compile(network: Network, params: ContextParams, output: Tensor) -> _native.Context:
     n_threads, n_threads_batch = thread_counts(params)
-    return _native.Context(
+    context = _native.Context(
         output._native,
         output._id,
-        [network.backend],
-        n_ubatch=_step_size(network, params),
+        network.placement.backends,
+        n_ubatch=network.step_size(params),
         n_threads=n_threads,
         n_threads_batch=n_threads_batch,
         type_k=int(params.type_k),
         type_v=int(params.type_v),
+        attends_on_last=not params.offload_kqv,
     )
+    network.placement.refusals.warn()
+    return context
 
 
 class Plan:
@@ -85,15 +70,15 @@ class Plan:
         self.network = network  # keeps the weights alive
         self.params = params
         self.n_sequences = n_sequences
-        self.n_ubatch = _step_size(network, params)
+        self.n_ubatch = network.step_size(params)
         self.rope = in_force(hyperparams.rope, params)
         self.native = _compile(network, params, network.describe(self.rope, variant, params.n_ctx))
         self._variant: Variant | None = variant
-        affordable = int(MEMORY_SHARE * _native.memory_limit()) // self.native.bytes_per_token
-        self.n_affordable = max(1, min(affordable, INT32_MAX))
+        room = network.placement.cache_room(params.offload_kqv)
+        self.n_affordable = max(1, min(room.n_bytes // self.native.bytes_per_token, INT32_MAX))
         self.n_ctx = params.n_ctx or min(n_sequences * hyperparams.n_ctx_train, self.n_affordable)
         self.limit = _limit(network, params.n_ctx, self.n_ctx)
-        n_bytes = self.n_ctx * self.native.bytes_per_token + int(PAGE_SLACK_SHARE * _native.memory_limit())
+        n_bytes = self.n_ctx * self.native.bytes_per_token + room.slack_bytes
         self.native.set_limits(self.n_ctx, self.limit.n_tokens, n_bytes)
 
     @property

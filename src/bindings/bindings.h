@@ -12,6 +12,7 @@ namespace llama_cpp {
 namespace py = pybind11;
 
 void bind_file(py::module_ &module);
+void bind_backend(py::module_ &module);
 void bind_graph(py::module_ &module);
 void bind_program(py::module_ &module);
 void bind_context(py::module_ &module);

@@ -16,13 +16,13 @@ std::vector<Item> to_vector(const Array<Item> &array) {
 
 class BoundContext {
 public:
-    BoundContext(const Graph &graph, ggml_id output, const std::vector<std::shared_ptr<Backend>> &backends,
-                 int32_t n_ubatch, int32_t n_threads, int32_t n_threads_batch, ggml_type type_k,
-                 ggml_type type_v, bool attends_on_last)
+    BoundContext(const Graph &graph, ggml_id output, const Backends &backends, int32_t n_ubatch,
+                 int32_t n_threads, int32_t n_threads_batch, ggml_type type_k, ggml_type type_v,
+                 bool attends_on_last)
         : weights_(graph.weights),
           backends_(backends),
-          context_(pass_of(graph, output), {handles(backends), n_ubatch, n_threads, n_threads_batch, type_k,
-                                            type_v, attends_on_last}) {}
+          context_(pass_of(graph, output), {handles_of(backends), n_ubatch, n_threads, n_threads_batch,
+                                            type_k, type_v, attends_on_last}) {}
 
     // The package's own locks keep calls apart. This catches what they cannot: a signal handler that calls
     // in during a decode, and a fork in the middle of one.
@@ -120,17 +120,8 @@ private:
         return {&is_busy_, [](bool *flag) { *flag = false; }};
     }
 
-    static std::vector<ggml_backend *> handles(const std::vector<std::shared_ptr<Backend>> &backends) {
-        std::vector<ggml_backend *> found;
-        for (const auto &backend : backends) {
-            if (!backend) throw std::invalid_argument("A back end cannot be None.");
-            found.push_back(backend->backend.get());
-        }
-        return found;
-    }
-
     std::vector<std::shared_ptr<Weight>> weights_;
-    const std::vector<std::shared_ptr<Backend>> backends_;
+    const Backends backends_;
     Context context_;
     const ggml_profile *profile_ = nullptr;
     bool is_busy_ = false;  // guarded by the GIL
@@ -142,8 +133,8 @@ void bind_context(py::module_ &module) {
     using Self = BoundContext;
     using py::literals::operator""_a;
     py::class_<Self>(module, "Context")
-        .def(py::init<const Graph &, ggml_id, const std::vector<std::shared_ptr<Backend>> &, int32_t, int32_t,
-                      int32_t, ggml_type, ggml_type, bool>(),
+        .def(py::init<const Graph &, ggml_id, const Backends &, int32_t, int32_t, int32_t, ggml_type,
+                      ggml_type, bool>(),
              "graph"_a, "output"_a, "backends"_a, py::kw_only(), "n_ubatch"_a, "n_threads"_a,
              "n_threads_batch"_a, "type_k"_a, "type_v"_a, "attends_on_last"_a = false)
         .def_property_readonly("bytes_per_token", [](Self &self) { return self.cache().bytes_per_token(); })

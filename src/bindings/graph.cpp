@@ -6,68 +6,7 @@
 namespace llama_cpp {
 namespace {
 
-std::shared_ptr<Backend> open_cpu(const std::optional<std::string> &isa, bool repack, uint64_t recode_bytes) {
-    const ggml_cpu_options options{isa ? isa->c_str() : nullptr, repack, recode_bytes};
-    return std::make_shared<Backend>(Backend{make_owned(ggml_backend_free, ggml_backend_cpu_new, &options)});
-}
-
-std::vector<std::shared_ptr<Weight>> assign(const std::shared_ptr<Backend> &self,
-                                            const std::shared_ptr<File> &file) {
-    // Loading gives the pages back, and only a mapping can read them again.
-    if (!file->is_mapped && file->has_weights)
-        throw std::invalid_argument("A file that was read into memory is loaded once.");
-    file->has_weights = true;
-    size_t count;
-    const ggml_gguf_tensor *tensors = ggml_gguf_tensors(file->file.get(), &count);
-    std::vector<std::shared_ptr<Weight>> weights;
-    for (size_t i = 0; i < count; i++) {
-        weights.push_back(std::make_shared<Weight>(
-            Weight{file, self,
-                   make_owned(ggml_weight_free, ggml_weight_new, self->backend.get(), tensors + i, true)}));
-    }
-    return weights;
-}
-
 using Floats = py::array_t<float, py::array::c_style | py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
-
-// From NumPy's order.
-ggml_shape shape_from(const std::vector<int64_t> &sizes) {
-    if (sizes.empty() || sizes.size() > GGML_MAX_DIMS)
-        throw std::invalid_argument("A shape has from one to four dimensions.");
-    ggml_shape shape{static_cast<int32_t>(sizes.size()), {1, 1, 1, 1}};
-    std::reverse_copy(sizes.begin(), sizes.end(), shape.ne);
-    return shape;
-}
-
-// The array's rows are the bytes of the weight's rows.
-std::shared_ptr<Weight> adopt(const std::shared_ptr<Backend> &self, const std::string &name,
-                              const py::array &rows, ggml_type type) {
-    const ggml_type_info *info = ggml_type_lookup(type);
-    const ggml_shape shape = shape_from({rows.shape(), rows.shape() + rows.ndim()});
-    const int64_t row_bytes = shape.ne[0] * rows.itemsize();
-    if (!info || rows.size() == 0 || row_bytes % info->block_bytes || !(rows.flags() & py::array::c_style))
-        throw std::invalid_argument("A weight is a dense array, whose rows are whole blocks of its type.");
-    const auto *bytes = static_cast<const uint8_t *>(rows.data());
-    const auto copy = std::make_shared<std::pair<std::string, std::vector<uint8_t>>>(
-        name, std::vector<uint8_t>(bytes, bytes + rows.nbytes()));
-    const ggml_gguf_tensor tensor{
-        {copy->first.data(), name.size()},
-        type,
-        shape.n_dims,
-        {row_bytes / info->block_bytes * info->block_weights, shape.ne[1], shape.ne[2], shape.ne[3]},
-        copy->second.data(),
-        copy->second.size()};
-    return std::make_shared<Weight>(Weight{
-        copy, self, make_owned(ggml_weight_free, ggml_weight_new, self->backend.get(), &tensor, false)});
-}
-
-py::tuple measure(const Backend &self, int32_t n_threads) {
-    ggml_ceilings found;
-    interruptibly(n_threads, [&](const ggml_control &control) {
-        check(ggml_backend_measure(self.backend.get(), &control, &found));
-    });
-    return py::make_tuple(found.bytes_read, found.int8_multiplies, found.float_multiplies);
-}
 
 template <class Op, class... Arguments>
 ggml_id add_node(Graph &self, Op op, Arguments... arguments) {
@@ -154,9 +93,12 @@ ggml_id attention(Graph &self, ggml_id q, ggml_id k, ggml_id v, float scale, boo
     return add_node(self, ggml_attention, q, k, v, &params);
 }
 
-void load_weights(const Graph &self, int32_t n_threads) {
+void load_weights(const Graph &self, int32_t n_threads, const std::shared_ptr<Backend> &fallback) {
+    for (const auto &weight : self.weights)
+        if (!weight->fallback) weight->fallback = fallback;
     interruptibly(n_threads, [&](const ggml_control &control) {
-        check(ggml_graph_load_weights(self.graph.get(), nullptr, &control));
+        check(ggml_graph_load_weights(self.graph.get(), fallback ? fallback->backend.get() : nullptr,
+                                      &control));
     });
 }
 
@@ -171,21 +113,10 @@ void lock_weights(const Graph &self) {
 
 void bind_graph(py::module_ &module) {
     using py::literals::operator""_a;
-    py::class_<Weight, std::shared_ptr<Weight>>(module, "Weight");
-
-    py::class_<Backend, std::shared_ptr<Backend>>(module, "Backend")
-        .def(py::init(&open_cpu), py::arg("isa") = py::none(), py::arg("repack") = true,
-             py::arg("recode_bytes") = 0)
-        .def_property_readonly("name",
-                               [](const Backend &self) { return ggml_backend_name(self.backend.get()); })
-        .def("measure", &measure)
-        .def("adopt", &adopt, py::arg("name"), py::arg("rows"), py::arg("type") = ggml_type{GGML_TYPE_F32})
-        .def("assign", &assign, py::arg("file").none(false));
-
     py::class_<Graph>(module, "Graph")
         .def(py::init())
         .def("shape", &shape_of)
-        .def("load_weights", &load_weights)
+        .def("load_weights", &load_weights, "n_threads"_a, "fallback"_a = py::none())
         .def("lock_weights", &lock_weights)
         .def("tokens", &bound<ggml_tokens>)
         .def("embeddings", &embeddings)

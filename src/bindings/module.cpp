@@ -117,11 +117,15 @@ PYBIND11_MODULE(_native, module) {
 
     module.def("supported_types", &supported_types);
     module.def("type_name", [](ggml_type type) { return info_of(type).name; });
+    module.def("row_bytes", [](ggml_type type, int32_t n_values) {
+        return int64_t{n_values} / info_of(type).block_weights * info_of(type).block_bytes;
+    });
     module.def("quantize", &quantize, py::arg("values"), py::arg("type"), py::arg("importance") = py::none(),
                py::kw_only(), py::arg("always_search") = false);
     module.def("dequantize", &dequantize);
 
     bind_file(module);
+    bind_backend(module);
     bind_graph(module);
     bind_program(module);
     bind_context(module);

@@ -7,8 +7,11 @@ namespace {
 
 class Program {
 public:
-    Program(const Graph &graph, ggml_id output, const std::shared_ptr<Backend> &backend, int32_t n_threads)
-        : weights_(graph.weights), backend_(backend), input_bytes_(graph.input_bytes), n_threads_(n_threads) {
+    Program(const Graph &graph, ggml_id output, const Backends &backends, int32_t n_threads)
+        : weights_(graph.weights),
+          backends_(backends),
+          input_bytes_(graph.input_bytes),
+          n_threads_(n_threads) {
         ggml_shape shape;
         ggml_type type;
         check(ggml_graph_shape(graph.graph.get(), output, &shape));
@@ -18,8 +21,9 @@ public:
         if (shape_[0] == GGML_TOKENS)
             throw std::invalid_argument("Only a model can run a graph that has tokens.");
         dtype_ = type == GGML_TYPE_I32 ? "int32" : type == GGML_TYPE_F16 ? "float16" : "float32";
-        ggml_backend *const handle = backend->backend.get();
-        const ggml_plan_options options{&handle, 1, 1, n_threads, cache_.get(), false};
+        const std::vector<ggml_backend *> handles = handles_of(backends);
+        const ggml_plan_options options{
+            handles.data(), static_cast<int32_t>(handles.size()), 1, n_threads, cache_.get(), false};
         plan_ = make_owned(ggml_plan_free, ggml_plan_new, graph.graph.get(), output, &options);
     }
 
@@ -49,7 +53,7 @@ public:
 
 private:
     const std::vector<std::shared_ptr<Weight>> weights_;
-    const std::shared_ptr<Backend> backend_;
+    const Backends backends_;
     const std::vector<size_t> input_bytes_;
     const int32_t n_threads_;
     std::vector<py::ssize_t> shape_;
@@ -64,8 +68,8 @@ private:
 
 void bind_program(py::module_ &module) {
     py::class_<Program>(module, "Program")
-        .def(py::init<const Graph &, ggml_id, const std::shared_ptr<Backend> &, int32_t>(), py::arg("graph"),
-             py::arg("output"), py::arg("backend").none(false), py::arg("n_threads"))
+        .def(py::init<const Graph &, ggml_id, const Backends &, int32_t>(), py::arg("graph"),
+             py::arg("output"), py::arg("backends"), py::arg("n_threads"))
         .def("run", &Program::run);
 }
 

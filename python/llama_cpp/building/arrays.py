@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from .. import _native, arguments, forking
 from ..backends import open_named
 from ..errors import ArgumentError, ArgumentTypeError
+from ..gpus import Refusals
 from .checks import naming_inputs, weight_bytes
 from .ops import Ops, as_array, type_of
 from .tensor import Tensor, sizes_of
@@ -32,7 +33,8 @@ class Graph(Ops):
 
     def __init__(self, backend: str = "cpu", *, n_threads: int | None = None) -> None:
         super().__init__()
-        self._backend = open_named(backend)
+        self._backends = open_named(backend)
+        self._backend, self._refusals = self._backends[0], Refusals(self._backends)
         self._n_threads = arguments.integer(
             "n_threads", n_threads or _native.default_thread_count(), 1, _native.MAX_THREADS
         )
@@ -92,8 +94,9 @@ class Graph(Ops):
                     raise ArgumentError(f"{tensor!r} is not an input. Make one with `input`.")
                 data[tensor._id] = _bytes_for(tensor, values)
             if self._operand(output)._id not in self._programs:
-                self._native.load_weights(self._n_threads)
+                self._native.load_weights(self._n_threads, self._backends[-1])
                 self._programs[output._id] = _native.Program(
-                    self._native, output._id, self._backend, self._n_threads
+                    self._native, output._id, self._backends, self._n_threads
                 )
+                self._refusals.warn()
             return self._programs[output._id].run(list(data.values()))

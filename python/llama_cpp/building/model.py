@@ -39,6 +39,7 @@ class ModelGraph(Ops):
         return self.positions
 
     def _weight(self, weight: _native.Weight, name: str = "") -> Tensor:
+        self._backend = weight.backend  # so that a constant lies with the layer that asks for it
         return Tensor(self, self._native.weight(weight), name)
 
     def _constant(self, values: NDArray[Any], *, are_indices: bool) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 from .. import _native, arguments
 from ..benchmark import Benchmark, Case, Timing, Work
 from ..model import Model
-from . import options
+from . import engine, options
 from .output import print_table
 
 
@@ -25,14 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-t", "--threads", type=int, metavar="N", help="default: the cores that may be used")
     parser.add_argument("--phases", action="store_true", help="also show where the time goes")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    engine.add_gpu_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     cases = [Case.parse(text) for text in args.cases.split(",")]
     n_rounds = arguments.integer("--rounds", args.rounds, 1)
-    with Model(args.source, n_threads=args.threads, **options.source_options(args)) as model:
+    with Model(
+        args.source, n_threads=args.threads, **engine.gpu_fields(args), **options.source_options(args)
+    ) as model:
         n_threads = args.threads or _native.default_thread_count()
-        benchmark = Benchmark(model, n_threads)
+        benchmark = Benchmark(model, n_threads, offload_kqv=not args.no_kv_offload)
         benchmark.check_fits(cases)
         setup = {
             "model": model.desc,

@@ -1,17 +1,21 @@
 """Report on this installation and this machine."""
 
 import argparse
+import ctypes
 import os
 import platform
+from collections.abc import Iterator
 
-from .. import GGML_VERSION, __version__, _native
+import numpy as np
+
+from .. import GGML_VERSION, __version__, _native, gpus
 from ..backends import open_backend
 from ..errors import LlamaError
-from ..plan import MEMORY_SHARE
+from ..placement import MEMORY_SHARE
 from .output import note, print_table, size_text
 
 _LIBRARIES = ["numpy", "tokenizers", "jinja2", "gguf", "huggingface-hub", "filelock", "tqdm"]
-_VARIABLES = ["LLAMA_CPP_CPU", "LLAMA_CPP_REPACK"]
+_VARIABLES = ["LLAMA_CPP_CPU", "LLAMA_CPP_REPACK", "LLAMA_CPP_CUBLAS", "CUDA_VISIBLE_DEVICES"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,13 +48,59 @@ def run(args: argparse.Namespace) -> int:
             ("path in use", in_use),
             ("threads", _native.default_thread_count()),
             ("memory", f"{size_text(memory)}; without -c, a cache may take {MEMORY_SHARE:.0%} of it"),
-            ("gpu", "not used: this build has no GPU back end"),
+            *_gpu_rows(),
             *((name, os.environ[name]) for name in _VARIABLES if name in os.environ),
         ]
     )
     for problem in problems:
         note(f"error: {problem}")
     return 1 if problems else 0
+
+
+def _gpu_rows() -> Iterator[tuple[str, str]]:
+    surveyed = list(gpus.survey())
+    for gpu in surveyed:
+        if isinstance(gpu, str):
+            yield "gpu", f"not used. {gpu}"
+            continue
+        memory = f"{size_text(gpu.free_bytes)} free of {size_text(gpu.total_bytes)}"
+        yield f"gpu {gpu.number}", f"{gpu.name}, {memory}"
+        yield "  kernels", _check_kernels(gpu.number)
+    if any(isinstance(gpu, gpus.Gpu) for gpu in surveyed):
+        yield "cublas", _find_cublas()
+
+
+def _check_kernels(number: int) -> str:
+    """A back end checks the kernels that a graph needs, so this one has attention and every format."""
+    graph, backend = _native.Graph(), gpus.open_gpus([number])
+    x = graph.embeddings(256)
+    heads = graph.reshape(x, (-1, 2, 128))
+    output = graph.reshape(graph.attention(heads, heads, heads, 1, False), (-1, 256))
+    for kind in _native.supported_types():
+        row = np.zeros((1, _native.row_bytes(kind, 256)), np.uint8)
+        output = graph.add(output, graph.mul_mat(graph.weight(backend.adopt("check", row, kind)), x))
+    backends = [backend, _native.Backend()]
+    try:
+        graph.load_weights(1, backends[-1])
+        _native.Context(
+            graph, output, backends, n_ubatch=1, n_threads=1, n_threads_batch=1, type_k=1, type_v=1
+        )
+    except LlamaError as error:
+        return f"not checked. {error}"
+    if backend.refusals:
+        return f"some work is left to the CPU. {' '.join(backend.refusals)}"
+    return "attention and the products of all formats agree with the CPU"
+
+
+def _find_cublas() -> str:
+    library = gpus.cublas()
+    if library == "":
+        return "turned off"
+    try:
+        ctypes.CDLL(library or gpus.CUBLAS_NAME)
+    except OSError:
+        return "not found, so prompts use our own kernel. For cuBLAS, install the extra 'cuda'."
+    return library or gpus.CUBLAS_NAME
 
 
 def _version(distribution: str) -> str | None:

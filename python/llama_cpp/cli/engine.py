@@ -4,11 +4,12 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from .. import arguments
+from .. import arguments, gpus
 from ..errors import ArgumentError
 from ..model import Model
 from ..overrides import Scalar
 from . import options
+from .output import note
 
 _CACHE_TYPES = ["f32", "f16", "q8_0", "q4_0"]
 # The field of `ContextParams`, whose name with dashes is the flag, its type and its help.
@@ -33,6 +34,8 @@ FLAGS = {name: "--" + name.replace("_", "-") for name, _, _ in _ROPE_FIELDS} | {
     "n_ctx": "-c",
     "n_threads": "-t",
     "n_gpu_layers": "-ngl",
+    "main_gpu": "-mg",
+    "tensor_split": "-ts",
     "type_k": "-ctk",
     "type_v": "-ctv",
     "use_mlock": "--mlock",
@@ -49,7 +52,6 @@ def add_arguments(
     engine = parser.add_argument_group("engine")
     engine.add_argument("-c", "--ctx-size", type=int, default=n_ctx, metavar="N", help=n_ctx_help)
     engine.add_argument("-t", "--threads", type=int, metavar="N", help="default: the cores that may be used")
-    engine.add_argument("-ngl", "--n-gpu-layers", type=int, metavar="N", help="this build runs on the CPU")
     engine.add_argument("--no-mmap", action="store_true", help="read the file into memory")
     engine.add_argument("--mlock", action="store_true", help="keep the weights from being swapped out")
     for letter, rows in (("k", "keys"), ("v", "values")):
@@ -73,7 +75,46 @@ def add_arguments(
     shared: dict[str, Any] = {"dest": "adapters", "action": "append", "default": []}
     lora.add_argument("--lora", type=lambda path: (path, 1.0), metavar="PATH", help="an adapter", **shared)
     lora.add_argument("--lora-scaled", type=_scaled_path, metavar="PATH:SCALE", help="with a scale", **shared)
+    add_gpu_arguments(parser)
     _add_rope(parser)
+
+
+def add_gpu_arguments(parser: argparse.ArgumentParser) -> None:
+    gpus = parser.add_argument_group("GPUs")
+    gpus.add_argument(
+        "-ngl", "--n-gpu-layers", type=int, metavar="N", help="-1 is all (default: as many as fit)"
+    )
+    gpus.add_argument(
+        "-sm",
+        "--split-mode",
+        type=str.lower,
+        choices=["none", "layer", "row"],
+        default="layer",
+        help="how several GPUs share the model (default %(default)s)",
+    )
+    gpus.add_argument(
+        "-ts", "--tensor-split", type=_shares, metavar="A,B", help="their shares (default: by free memory)"
+    )
+    gpus.add_argument(
+        "-mg", "--main-gpu", type=int, default=0, metavar="N", help="for the split modes none and row"
+    )
+    gpus.add_argument(
+        "-nkvo", "--no-kv-offload", action="store_true", help="keep the cache and attention on the CPU"
+    )
+
+
+def gpu_fields(args: argparse.Namespace) -> dict[str, Any]:
+    fields = {
+        name: getattr(args, name) for name in ("n_gpu_layers", "split_mode", "tensor_split", "main_gpu")
+    }
+    return {**fields, "offload_kqv": not args.no_kv_offload}
+
+
+def _shares(text: str) -> list[float]:
+    try:
+        return [float(share) for share in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers, such as 3,1") from None
 
 
 def _add_rope(parser: argparse.ArgumentParser) -> None:
@@ -108,7 +149,7 @@ def machine_fields(args: argparse.Namespace) -> dict[str, Any]:
     return {
         "n_ctx": args.ctx_size,
         "n_threads": args.threads,
-        "n_gpu_layers": args.n_gpu_layers,
+        **gpu_fields(args),
         "use_mmap": not args.no_mmap,
         "use_mlock": args.mlock,
     }
@@ -138,6 +179,9 @@ def open_model(args: argparse.Namespace, **fields: Any) -> Model:
         **options.source_options(args),
         **fields,
     )
+    if gpus.count() and args.n_gpu_layers != 0:
+        placement = model._loaded().weights().placement
+        note(f"{placement}. {placement.reason}".rstrip())
     for path, scale in args.adapters:
         model.apply_lora_from_file(path, scale)
     return model

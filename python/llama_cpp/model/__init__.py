@@ -70,13 +70,10 @@ class Model(Running, Embeddings, Tokens, Facts):
 
     def _load(self, model_path: _Path, params: ModelParams | ContextParams | None) -> None:
         model_params, context_params = self._settings(params)
-        if model_params.n_gpu_layers and not model_params.vocab_only:
-            _warn(
-                f"n_gpu_layers={model_params.n_gpu_layers}: this build has no GPU back end, "
-                "so the model runs on the CPU."
-            )
         path = sources.resolve(model_path, **self._hub_options)
         state = Loaded(path, model_params, context_params, self._chat_template)
+        if model_params.n_gpu_layers and state.network and (reason := state.network.placement.reason):
+            _warn(f"n_gpu_layers={model_params.n_gpu_layers}, but the model runs on the CPU. {reason}")
         if model_params.use_mlock and state.network:
             try:
                 state.network.lock_memory()

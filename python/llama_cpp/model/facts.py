@@ -30,6 +30,12 @@ class Facts(ModelBase):
         return self._loaded().file.n_params
 
     @property
+    def devices(self) -> dict[str, int]:
+        """How many layers each device runs, such as {"cuda:0 (NVIDIA H100)": 32}."""
+        network = self._loaded().network
+        return network.placement.devices if network else {}
+
+    @property
     def vocab_type(self) -> int:
         """One of `LLAMA_VOCAB_TYPE_*`."""
         return self._loaded().vocabulary.vocab_type
