@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -6,6 +7,11 @@ import pytest
 from tiny_models import write_llama
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+# Only the CPU gives the same bits every time. So GPUs are hidden, but from the processes of `test_cuda.py`.
+GPU_ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
+if "GPU_CASES_MODELS" not in os.environ:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session")

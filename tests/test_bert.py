@@ -36,19 +36,23 @@ def add_modules(folder, pooling, *others):
     (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
 
 
+def make_bert(folder, kind="bert", lowercase=True):
+    folder.mkdir()
+    trained = BertWordPieceTokenizer(lowercase=lowercase)
+    trained.train_from_iterator(CORPUS, vocab_size=250, show_progress=False)
+    trained.save_model(str(folder))
+    BertTokenizer(vocab=trained.get_vocab(), do_lower_case=lowercase).save_pretrained(folder)
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = AutoConfig.for_model(kind, vocab_size=256, max_position_embeddings=128, **sizes)
+    randomize(AutoModel.from_config(config)).save_pretrained(folder)
+    return folder
+
+
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     @functools.cache
     def make(kind, lowercase=True):
-        folder = tmp_path_factory.mktemp("saved") / "model"
-        folder.mkdir()
-        trained = BertWordPieceTokenizer(lowercase=lowercase)
-        trained.train_from_iterator(CORPUS, vocab_size=250, show_progress=False)
-        trained.save_model(str(folder))
-        BertTokenizer(vocab=trained.get_vocab(), do_lower_case=lowercase).save_pretrained(folder)
-        sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
-        config = AutoConfig.for_model(kind, vocab_size=256, max_position_embeddings=128, **sizes)
-        randomize(AutoModel.from_config(config)).save_pretrained(folder)
+        folder = make_bert(tmp_path_factory.mktemp("saved") / "model", kind, lowercase)
         return folder, converted(folder)
 
     return make

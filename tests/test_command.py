@@ -377,7 +377,7 @@ def test_doctor(run, tmp_path, monkeypatch):
     assert (status, errors) == (0, "")
     assert rows["llama-cpp-native"] == llama_cpp.__version__
     assert "scalar" in rows["path in use"]
-    assert "no GPU back end" in rows["gpu"]
+    assert rows["gpu"].startswith("not used. ")
 
     record = tmp_path / "llama_cpp_python-0.3.9.dist-info"
     record.mkdir()
@@ -391,7 +391,7 @@ def test_doctor(run, tmp_path, monkeypatch):
 def test_asking_for_a_gpu_warns_in_one_line(run, tiny_gguf):
     status, _, errors = run("generate", tiny_gguf, "Hi", "-n", 1, "-ngl", 99)
     assert (status, errors.count("\n")) == (0, 1)
-    assert errors.startswith("llama-cpp: warning: -ngl 99:")
+    assert errors.startswith("llama-cpp: warning: -ngl 99, but the model runs on the CPU.")
 
 
 @pytest.mark.parametrize(

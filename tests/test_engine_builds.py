@@ -1,16 +1,13 @@
 """The real engine, built again: alone, and through an upgrade. Only the scalar path is compiled."""
 
-import os
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
-import pybind11
 import pytest
 
 import llama_cpp
+from build_support import build, python_options, run
 from tiny_models import exact_logits
 from vendor_support import ROOT, Checkout, edit
 
@@ -19,7 +16,7 @@ pytestmark = [
     pytest.mark.skipif(not (shutil.which("git") and shutil.which("cc")), reason="needs git and a compiler"),
 ]
 
-QUICK = ["-DGGML_CPU_PATHS=", "-DCMAKE_BUILD_TYPE=None"]
+QUICK = ["-DGGML_CPU_PATHS=", "-DGGML_CUDA=OFF", "-DCMAKE_BUILD_TYPE=None"]
 GO_ON = """
 import sys, llama_cpp as l
 context = l.Context(l.Model(sys.argv[1]), l.ContextParams(type_k=l.GGML_TYPE_Q8_0))
@@ -27,19 +24,6 @@ tokens = context.load_session_file(sys.argv[2])
 context.eval([5], len(tokens))
 print(l.GGML_VERSION, l._native.cpu_name().split()[0], *context.logits)
 """
-
-
-def run(*command, **environment):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    environment = {**os.environ, "PATH": path, **environment}
-    process = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
-    assert process.returncode == 0, process.stdout + process.stderr
-    return process.stdout
-
-
-def build(source, folder, *options):
-    run("cmake", "-S", source, "-B", folder, *options)
-    run("cmake", "--build", folder, "--parallel", str(os.cpu_count()))
 
 
 def test_a_c_program_links_against_the_installed_engine(tmp_path):
@@ -50,13 +34,13 @@ def test_a_c_program_links_against_the_installed_engine(tmp_path):
     expected = f"Engine {llama_cpp.GGML_VERSION}: 32 64 96\n"
 
     build(engine / "examples", tmp_path / "example", f"-DCMAKE_PREFIX_PATH={prefix}")
-    assert run(tmp_path / "example/product") == expected
+    assert run(tmp_path / "example/product").stdout == expected
 
     if shutil.which("pkg-config"):
-        flags = run("pkg-config", "--cflags", "--libs", next(prefix.rglob("ggml.pc"))).split()
+        flags = run("pkg-config", "--cflags", "--libs", next(prefix.rglob("ggml.pc"))).stdout.split()
         strict = ["-std=c11", "-pedantic", "-Wall", "-Wextra", "-Werror"]
         run("cc", *strict, engine / "examples/product.c", *flags, "-o", tmp_path / "product")
-        assert run(tmp_path / "product") == expected
+        assert run(tmp_path / "product").stdout == expected
 
 
 def test_an_upgrade_reaches_the_package_and_rolls_back(tmp_path):
@@ -68,13 +52,12 @@ def test_an_upgrade_reaches_the_package_and_rolls_back(tmp_path):
     theirs.output("pack", tmp_path / "engine.tar.gz")
 
     def rebuild_and_go_on():
-        python = [f"-DPython_EXECUTABLE={sys.executable}", f"-Dpybind11_DIR={pybind11.get_cmake_dir()}"]
-        build(ours.root, tmp_path / "build", *QUICK, *python)
+        build(ours.root, tmp_path / "build", *QUICK, *python_options())
         run("cmake", "--install", tmp_path / "build", "--prefix", ours.root / "python")
         files = ROOT / "tests/released/model.gguf", ROOT / "tests/released/version-1.session"
         version, cpu, *logits = run(
             sys.executable, "-c", GO_ON, *files, PYTHONPATH=ours.root / "python"
-        ).split()
+        ).stdout.split()
         # The keys have 8 bits.
         expected = exact_logits(files[0], [*range(20, 90), 5])[-1]
         np.testing.assert_allclose(np.array(logits, float), expected, atol=0.05)

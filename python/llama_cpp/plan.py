@@ -33,7 +33,9 @@ def _limit(network: Network, n_ctx_asked: int, n_ctx: int) -> Limit:
     elif not network.is_causal and min(n_ctx, hyperparams.n_ctx_train) > MAX_WHOLE_TEXT:
         limit = Limit(MAX_WHOLE_TEXT, "Shorten the text, or set n_ctx.")
     elif n_ctx < hyperparams.n_ctx_train:
-        limit = Limit(n_ctx, "That is what fits in its share of the memory. Shorten the prompt, or set n_ctx.")
+        limit = Limit(
+            n_ctx, "That is what fits in its share of the memory. Shorten the prompt, or set n_ctx."
+        )
     else:
         advice = "That is the model's trained length. Shorten the prompt, or set n_ctx to go past it."
         limit = Limit(hyperparams.n_ctx_train, advice)
