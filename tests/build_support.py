@@ -23,7 +23,14 @@ def run(*command, check=True, **environment):
 
 def build(source, folder, *options, targets=()):
     run("cmake", "-S", source, "-B", folder, *options)
-    run("cmake", "--build", folder, "--parallel", str(os.cpu_count()), *(["--target", *targets] if targets else []))
+    run(
+        "cmake",
+        "--build",
+        folder,
+        "--parallel",
+        str(os.cpu_count()),
+        *(["--target", *targets] if targets else []),
+    )
 
 
 def python_options():
