@@ -76,7 +76,8 @@ def test_logits_are_numpys(path, expected, fields, devices):
 
 def test_the_default_is_a_gpu_and_the_log_says_which(path, caplog):
     with caplog.at_level(logging.INFO, "llama_cpp"), Model(path) as model:
-        assert all(name.startswith("cuda:") and name in caplog.text for name in model.devices)
+        (name,) = model.devices  # it fits on one
+        assert name.startswith("cuda:0") and name in caplog.text
     assert llama_cpp.supports_gpu_offload() and "GPU = 1" in llama_cpp.print_system_info()
     assert list(layers_by_device(Model(path, n_gpu_layers=0))) == ["cpu"]
 

@@ -161,12 +161,25 @@ def test_a_wrong_kernel_gives_way_and_a_fault_is_an_exception(emulator, tmp_path
     assert emulator.script(code, write_llama(tmp_path / "model.gguf", types=("Q8_0",))) == "went on\n"
 
 
+def test_a_gpu_that_breaks_in_its_check_gives_way_whole(emulator, tmp_path):
+    code = """
+        import sys, numpy as np, pytest
+        from llama_cpp import Model
+        with pytest.warns(RuntimeWarning, match="does not run.*a kernel trapped"):
+            model = Model(sys.argv[1])
+        np.testing.assert_array_equal(model.eval([5, 6]), Model(sys.argv[1], n_gpu_layers=0).eval([5, 6]))
+        print(*model.devices)
+    """
+    path = write_llama(tmp_path / "model.gguf", types=("Q8_0",))
+    assert emulator.script(code, path, GGML_EMULATED_FAULT="late-trap") == "cpu (scalar)\n"
+
+
 def test_the_report_times_its_models(emulator, tmp_path):
     code = """
         import sys, pathlib
         sys.path.append(sys.argv[1])
         from gpu_report import Cases, Shape, time_ours
-        time_ours(pathlib.Path(sys.argv[2]), Shape(64, 256, 256, 1, 2, 1), Cases(17, 2))
+        time_ours(pathlib.Path(sys.argv[2]), Shape(64, 256, 256, 1, 2, 1), Cases(17, 2, 1))
     """
     report = emulator.script(code, ROOT / "tools", tmp_path, GGML_EMULATED_GPUS="90:16")
     assert re.findall(r"(\w+) on cuda:0.*\n  prompt .*\n  decode .*% of", report) == ["Q4_K_M", "Q8_0"]

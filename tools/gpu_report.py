@@ -37,6 +37,7 @@ class Shape(NamedTuple):
 class Cases(NamedTuple):
     n_prompt: int = 512
     n_decoded: int = 128
+    n_few: int = 16  # the most tokens for which no matrix is expanded
 
 
 def build(folder: Path) -> Path:
@@ -102,7 +103,7 @@ def write_model(path: Path, shape: Shape, mix: str) -> None:
 
 def bench(path: Path, cases: Cases, **environment: str) -> Any:
     command = [sys.executable, "-m", "llama_cpp", "bench", str(path), "--json", "-ngl", "-1", "-sm", "none"]
-    command += ["--cases", f"pp{cases.n_prompt},tg{cases.n_decoded}"]
+    command += ["--cases", f"pp{cases.n_prompt},tg{cases.n_decoded},pp{cases.n_few},pp{cases.n_few + 1}"]
     report = json.loads(subprocess.check_output(command, env=os.environ | environment))
     if not report["path"].startswith("cuda"):
         raise SystemExit("The model did not run on a GPU.")
@@ -144,7 +145,7 @@ def time_ours(folder: Path, shape: Shape, cases: Cases) -> None:
         write_model(path := folder / f"{mix}.gguf", shape, mix)
         report, alone = bench(path, cases), bench(path, cases, LLAMA_CPP_CUBLAS="0")
         path.unlink()
-        prompt, decode = report["cases"]
+        prompt, decode, *around_switch = report["cases"]
         copied = report["ceilings"]["bytes_read_per_second"] / 1e9
         print(f"{mix} on {report['path']}, which copies {copied:,.0f} GB/s, counting reads and writes")
         print(
@@ -154,8 +155,9 @@ def time_ours(folder: Path, shape: Shape, cases: Cases) -> None:
         print(
             f"  decode  {decode['tokens_per_second']:9,.1f} tokens/s, "
             f"{decode['bandwidth_share']:.0%} of that bandwidth (goal {BANDWIDTH_GOAL:.0%})",
-            flush=True,
         )
+        few, many = (1000 * case["seconds"] for case in around_switch)
+        print(f"  {cases.n_few} tokens take {few:.1f} ms, and one more makes that {many:.1f}", flush=True)
 
 
 def main() -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from . import _native, gpus
 from .backends import open_backend, repacks
-from .constants import LLAMA_SPLIT_MODE_LAYER, LLAMA_SPLIT_MODE_NONE, LLAMA_SPLIT_MODE_ROW, GGMLType
+from .constants import LLAMA_SPLIT_MODE_LAYER, LLAMA_SPLIT_MODE_NONE, LLAMA_SPLIT_MODE_ROW
 from .errors import ArgumentError
 from .fitting import Room, Sizes, part_of
 from .gguf_file import GGUFFile
@@ -21,7 +21,6 @@ MEMORY_SHARE = 0.5  # of the machine's or container's memory, which a cache may 
 PAGE_SLACK_SHARE = 0.25  # which partly filled pages may take beyond n_ctx
 GPU_CACHE_SHARE = 0.9  # of what is free on a GPU; the rest is for partly filled pages
 DEFAULT_POSITIONS = 8192  # that offloading leaves room for when n_ctx is 0
-_VALUE_BYTES = {"GGML_TYPE_F32": 4, "GGML_TYPE_F16": 2, "GGML_TYPE_Q8_0": 34 / 32, "GGML_TYPE_Q4_0": 18 / 32}
 
 
 class CacheRoom(NamedTuple):
@@ -35,7 +34,7 @@ def _spare_bytes(gpu: Gpu) -> int:
 
 
 def _layer_cache_bytes(hp: Hyperparams, params: ContextParams) -> int:
-    pair = sum(_VALUE_BYTES[GGMLType(int(kind)).name] for kind in (params.type_k, params.type_v))
+    pair = sum(_native.row_bytes(int(kind), 32) / 32 for kind in (params.type_k, params.type_v))
     n_values = (params.n_ctx or DEFAULT_POSITIONS) * hp.n_head_kv * hp.head_size
     return math.ceil(n_values * pair / GPU_CACHE_SHARE) if params.offload_kqv else 0
 
@@ -50,8 +49,9 @@ def _wanted_shares(params: ModelParams, n_gpus: int) -> dict[int, float | None]:
     given: dict[int, float | None] = {i: share for i, share in enumerate(params.tensor_split or []) if share}
     if given and max(given) >= n_gpus:
         raise ArgumentError(f"tensor_split has a share for GPU {max(given)}, but {there_are}.")
-    shares = given or dict.fromkeys(range(n_gpus))
-    return shares if params.split_mode == LLAMA_SPLIT_MODE_LAYER else {params.main_gpu: 0, **shares}
+    if not given:
+        return dict.fromkeys([params.main_gpu, *range(n_gpus)])
+    return given if params.split_mode == LLAMA_SPLIT_MODE_LAYER else {params.main_gpu: 0, **given}
 
 
 class Placement:
@@ -72,22 +72,27 @@ class Placement:
 
     def _offload(self, params: ModelParams, step_bytes: int) -> str:
         wanted = _wanted_shares(params, n_gpus) if (n_gpus := gpus.count()) else {}
-        surveyed = list(gpus.survey(list(wanted)))
-        reasons = [each for each in surveyed if isinstance(each, str)]
-        rooms = {}
-        for gpu in (each for each in surveyed if isinstance(each, Gpu)):
+        sizes, by_rows, asked = self._sizes, params.split_mode == LLAMA_SPLIT_MODE_ROW, params.n_gpu_layers
+        parts = sizes.last_parts(asked if asked and 0 < asked < sizes.n_layer else sizes.n_layer + 1)
+        is_free_to_choose = not by_rows and not any(params.tensor_split or [])
+        rooms: dict[int, Room] = {}
+        reasons = []
+        for gpu in gpus.survey(list(wanted)):
+            if isinstance(gpu, str):
+                reasons.append(gpu)
+                continue
             n_bytes, share = _spare_bytes(gpu) - step_bytes, wanted[gpu.number]
             rooms[gpu.number] = Room(max(n_bytes, 1) if share is None else share, n_bytes)
+            # Each further GPU costs memory to open, and a trip through the host for every token.
+            if is_free_to_choose and sizes.fits(parts, list(rooms.values()), by_rows=False):
+                break
         if not any(room.share for room in rooms.values()):
             return " ".join(reasons)
         for reason in reasons:
             logger.info("%s", reason)
 
-        sizes, by_rows, asked = self._sizes, params.split_mode == LLAMA_SPLIT_MODE_ROW, params.n_gpu_layers
         if asked is None:
             parts = sizes.most_parts(list(rooms.values()), by_rows=by_rows)
-        else:
-            parts = sizes.last_parts(asked if 0 < asked < sizes.n_layer else sizes.n_layer + 1)
         if not parts:
             return "No GPU has free memory for a layer and its cache."
         numbers = list(rooms)
@@ -99,6 +104,14 @@ class Placement:
             self._homes.update({part: backend for part in parts if places[part] == place})
         return ""
 
+    def leave_broken_gpus(self) -> None:
+        """One may break while its kernels are checked. Its weights have then gone to the CPU."""
+        for backend, number in list(self._cache_gpus.items()):
+            if backend.refusals and isinstance(reason := next(gpus.survey([number])), str):
+                del self._cache_gpus[backend]
+                self._homes = {part: home for part, home in self._homes.items() if home is not backend}
+                self.reason = "" if self._homes else reason
+
     def backend_of(self, tensor_name: str) -> _native.Backend:
         return self._homes.get(part_of(tensor_name, is_tied=self._sizes.is_tied), self.cpu)
 
@@ -108,7 +121,7 @@ class Placement:
     @property
     def devices(self) -> dict[str, int]:
         counts = self._layer_counts()
-        return {each.name: counts[each] for each in self.backends if counts[each] or each is not self.cpu}
+        return {each.name: counts[each] for each in self.backends if counts[each] or each in self._cache_gpus}
 
     def __str__(self) -> str:
         n_layer = self._sizes.n_layer

@@ -95,9 +95,7 @@ def add_gpu_arguments(parser: argparse.ArgumentParser) -> None:
     gpus.add_argument(
         "-ts", "--tensor-split", type=_shares, metavar="A,B", help="their shares (default: by free memory)"
     )
-    gpus.add_argument(
-        "-mg", "--main-gpu", type=int, default=0, metavar="N", help="for the split modes none and row"
-    )
+    gpus.add_argument("-mg", "--main-gpu", type=int, default=0, metavar="N", help="the first GPU to use")
     gpus.add_argument(
         "-nkvo", "--no-kv-offload", action="store_true", help="keep the cache and attention on the CPU"
     )
