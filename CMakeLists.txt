@@ -27,6 +27,7 @@ pybind11_add_module(_native NO_EXTRAS
     src/sampler.cpp
     src/sentencepiece.cpp
 )
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)  # pybind11 takes long to read
 target_include_directories(_native PRIVATE src)
 target_compile_options(_native PRIVATE -Wall -Wextra -Wshadow -Wconversion -ffp-contract=off)
 target_link_libraries(_native PRIVATE ggml)

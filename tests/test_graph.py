@@ -340,3 +340,18 @@ YARN = {"scale": 0.5, "ext_factor": 1.0, "n_ctx_orig": 8}
 def test_a_wrong_rope_is_named(rope, factors, message):
     with pytest.raises(LlamaError, match=message):
         Graph().rope(np.ones((2, 2, 4)), rope, factors)
+
+
+@pytest.mark.parametrize("given", [np.float16, np.float32])
+@pytest.mark.parametrize("kind", ["F32", "BF16"])
+def test_a_product_takes_a_bias_and_gives_clamped_halves(g, given, kind):
+    matrix, x, bias = (
+        np.round(scale * normal(*shape)) for scale, shape in ((60, (9, 64)), (60, (20, 64)), (99, (9,)))
+    )
+    matrix, x = matrix.clip(-255, 255), x.clip(-255, 255)  # which BF16 holds
+    result = g.run(
+        g.mul_mat(g.weight(matrix, kind), g.constant(x.astype(given)), bias=bias, dtype=np.float16)
+    )
+    expected = (x @ matrix.T + bias).clip(-65504, 65504).astype(np.float16)
+    assert result.dtype == np.float16 and {-65504, 65504} <= set(expected.flat)
+    assert_array_equal(result, expected)

@@ -12,10 +12,10 @@ namespace llama_cpp {
 namespace {
 
 template <class Item>
-using Array =
+using Converted =
     py::array_t<Item, py::array::c_style | py::array::forcecast | py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
-using Logits = Array<float>;
-using Words = Array<uint32_t>;
+using Logits = Converted<float>;
+using Words = Converted<uint32_t>;
 
 size_t vocabulary_size(const Logits &logits) {
     if (logits.ndim() != 1 || logits.size() > std::numeric_limits<int32_t>::max()) {
@@ -82,7 +82,7 @@ auto token_logprobs(const Logits &logits, int32_t token, size_t k) {
     return std::pair(logprob(logit_of(logits.data(), n_vocab, token)), top);
 }
 
-py::array_t<double> log_softmax_at(const Logits &rows, const Array<int32_t> &tokens) {
+py::array_t<double> log_softmax_at(const Logits &rows, const Converted<int32_t> &tokens) {
     if (rows.ndim() != 2 || rows.shape(0) != tokens.size())
         throw std::invalid_argument("There must be one row of logits for each token.");
     const auto n_rows = static_cast<size_t>(rows.shape(0)), n_vocab = static_cast<size_t>(rows.shape(1));
@@ -124,7 +124,8 @@ Candidates from_logits(const Logits &logits) {
     return candidates;
 }
 
-Candidates from_columns(const Array<int32_t> &ids, const Logits &logits, const Logits &probs, bool sorted) {
+Candidates from_columns(const Converted<int32_t> &ids, const Logits &logits, const Logits &probs,
+                        bool sorted) {
     if (ids.size() != logits.size() || probs.size() != logits.size())
         throw std::invalid_argument("Each candidate needs an id, a logit and a probability.");
     Candidates candidates{std::vector<Candidate>(vocabulary_size(logits)), sorted};

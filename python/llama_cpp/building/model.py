@@ -65,8 +65,8 @@ class ModelGraph(Ops):
     def get_rows(self, table: Operand, rows: Operand) -> Tensor:
         return self._scaled(super().get_rows(table, rows), table)
 
-    def mul_mat(self, matrix: Operand, x: Operand) -> Tensor:
-        return self._scaled(super().mul_mat(matrix, x), matrix)
+    def _product(self, matrix: Operand, x: Operand) -> Tensor:
+        return self._scaled(super()._product(matrix, x), matrix)
 
     def mul_mat_id(self, matrices: Operand, x: Operand, ids: Operand) -> Tensor:
         return self._scaled(super().mul_mat_id(matrices, x, ids), matrices, ids)

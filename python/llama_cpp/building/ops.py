@@ -15,6 +15,8 @@ from ..errors import ArgumentError
 from ..rope import Rope
 from .tensor import TYPES, Operand, Tensor, sizes_of
 
+F16_MAX = float(np.finfo(np.float16).max)
+
 
 def as_array(name: str, values: Any) -> NDArray[Any]:
     try:
@@ -181,8 +183,21 @@ class Ops(ABC):
         """`table[rows]`. A table (b, m, n) with rows (b, k) gives each of b its own: (b, k, n)."""
         return self._apply(self._native.get_rows, table, self._operand(rows, are_indices=True)._id)
 
-    def mul_mat(self, matrix: Operand, x: Operand) -> Tensor:
-        """`x @ matrix.T` over the last two axes. Along the others, consecutive `x` may share a matrix."""
+    def mul_mat(
+        self, matrix: Operand, x: Operand, *, bias: "Operand | None" = None, dtype: DTypeLike = np.float32
+    ) -> Tensor:
+        """`x @ matrix.T + bias` over the last two axes. Along the others, consecutive `x` may share a matrix.
+
+        A float16 result is clamped to its finite range.
+        """
+        result = self._product(matrix, x)
+        if bias is not None:
+            result = self.add(result, bias)
+        if type_of(dtype, floats_only=True) == type_of(np.float32):
+            return result
+        return self.cpy(self.clamp(result, -F16_MAX, F16_MAX), dtype)
+
+    def _product(self, matrix: Operand, x: Operand) -> Tensor:
         return self._apply(self._native.mul_mat, matrix, self._operand(x)._id)
 
     def mul_mat_id(self, matrices: Operand, x: Operand, ids: Operand) -> Tensor:
