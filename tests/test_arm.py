@@ -56,7 +56,7 @@ def test_a_cpu_picks_its_path_and_equals_the_reference(reports, cpu):
     ("triple", "cpu", "path"),
     [(NARROW, "cortex-a9", "scalar"), (NARROW, "cortex-a7", "neon"), (WIDE, "a64fx", "neon")],
 )
-def test_other_cpus_get_no_instruction_that_they_lack(builds, tmp_path, triple, cpu, path):
+def test_other_cpus_pick_a_path_that_they_have(builds, tmp_path, triple, cpu, path):
     (tmp_path / "main.c").write_text(
         '#include <stdio.h>\n#include "ggml.h"\n'
         "int main() { for (int i = 0; ggml_cpu_isa(i); i++) puts(ggml_cpu_isa(i)); }"
@@ -99,6 +99,20 @@ def test_modelled_loops_come_near_the_roof(builds, monkeypatch):
     found = list(figures(builds[WIDE], "-19"))
     assert len(found) == 14 and not any(each.n_spills for each in found)
     goals = {"sdot": 0.7, "smmla": 0.5}
-    assert [
-        each for each in found if each.core != "n1" and not goals[each.instruction] <= each.share < 1
-    ] == []
+    misses = [each for each in found if not goals[each.instruction] <= each.share < 1]
+    assert [(each.formats, each.core) for each in misses] in ([], [("Q4_K", "n1")])  # see docs/arm.md
+    assert all(0.68 < each.share < 1 for each in misses)
+
+
+@pytest.mark.skipif(not shutil.which("clang++"), reason="needs Clang")
+def test_clang_assembles_the_matrix_products(tmp_path):
+    """A Mac's compiler is a Clang, which has an assembler of its own."""
+    source = (ENGINE / "src/cpu/arm/kernels.cpp").read_text().split("\nnamespace")[0]
+    source += "auto bytes = ggml::cpu::own::MatrixCells::step;"
+    source += "auto halves = ggml::cpu::own::bf16::multiply_direct;"
+    (tmp_path / "tile.cpp").write_text(source)
+    flags = f"--target={WIDE} -march=armv8.2-a+dotprod -std=c++17 -O2 -DGGML_ISA=own -DGGML_DOTPROD".split()
+    headers = [f"-I{ENGINE}/src", f"-I{ENGINE}/include"]
+    run("clang++", *flags, *headers, "-c", tmp_path / "tile.cpp", "-o", tmp_path / "tile.o")
+    listing = run(f"{WIDE}-objdump", "-d", tmp_path / "tile.o").stdout
+    assert listing.count("\tsmmla") == 8 and "\tbfmmla" in listing

@@ -88,6 +88,7 @@ def build(folder: Path) -> None:
         f"-DPython_EXECUTABLE={sys.executable}",
         "-DPYBIND11_USE_CROSSCOMPILING=ON",
         "-DPYTHON_MODULE_EXTENSION=.so",
+        "-DPYTHON_MODULE_EXT_SUFFIX=.so",
     ]
     run("cmake", "-S", ROOT, "-B", folder / "build", *options, f"-Dpybind11_DIR={pybind11.get_cmake_dir()}")
     run("cmake", "--build", folder / "build", "--parallel", str(os.cpu_count()))

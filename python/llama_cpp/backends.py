@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import sys
 
 from . import _native, gpus
 from .errors import ArgumentError
@@ -57,7 +58,8 @@ def _switch(variable: str) -> bool | None:
 def repacks(model_bytes: int) -> bool:
     if (setting := _switch("LLAMA_CPP_REPACK")) is not None:
         return setting
-    fits = model_bytes <= REPACK_MEMORY_SHARE * _native.memory_limit()
+    # The file stays mapped beside the copy, which counts in a 32-bit address space.
+    fits = model_bytes <= min(REPACK_MEMORY_SHARE * _native.memory_limit(), sys.maxsize // 2)
     if not fits:
         logger.info("The model is large for this machine's memory, so it runs from the mapped file.")
     return fits
