@@ -32,5 +32,5 @@ target_include_directories(_native PRIVATE src)
 target_compile_options(_native PRIVATE -Wall -Wextra -Wshadow -Wconversion -ffp-contract=off)
 target_link_libraries(_native PRIVATE ggml)
 # PyTorch brings another CUDA runtime into the process, whose names must not stand in for those of ours.
-target_link_options(_native PRIVATE $<$<AND:$<PLATFORM_ID:Linux>,$<NOT:$<TARGET_EXISTS:ggml_emulator>>>:LINKER:--exclude-libs,ALL>)
+target_link_options(_native PRIVATE $<$<AND:$<PLATFORM_ID:Linux>,$<NOT:$<TARGET_EXISTS:ggml_fibres>>>:LINKER:--exclude-libs,ALL>)
 install(TARGETS _native LIBRARY DESTINATION llama_cpp)

@@ -1,8 +1,10 @@
 import os
+import platform
 import shutil
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tiny_models import write_llama
@@ -58,3 +60,31 @@ def original(tmp_path_factory):
 @pytest.fixture
 def folder(original, tmp_path):
     return shutil.copytree(original, tmp_path / "model")
+
+
+@pytest.fixture(scope="session")
+def emulator(tmp_path_factory):
+    from gpu_support import emulated_machine
+
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64") or not shutil.which("g++"):
+        pytest.skip("the emulator needs GCC on Linux on x86-64")
+    return emulated_machine(tmp_path_factory.mktemp("emulated"))
+
+
+@pytest.fixture(scope="session")
+def gpu_models(tmp_path_factory):
+    """A file of each architecture, with the logits that transformers gives."""
+    from hf_models import converted, make_llama
+    from test_architectures import IDS, IN_BOTH, logits_of, reference
+    from test_bert import make_bert
+
+    folder = tmp_path_factory.mktemp("models")
+    for style in IN_BOTH.keys() - {"phi3-long"}:
+        source = make_llama(tmp_path_factory.mktemp("source") / "model", **IN_BOTH[style])
+        shutil.move(converted(source), folder / f"{style}.gguf")
+        np.savez(folder / style, ids=IDS[:20], logits=logits_of(reference(source), IDS[:20]))
+    (folder / "encoder").mkdir()
+    shutil.move(
+        converted(make_bert(tmp_path_factory.mktemp("source") / "model")), folder / "encoder/bert.gguf"
+    )
+    return folder

@@ -1,4 +1,4 @@
-"""Models on GPUs. `test_cuda.py` runs this file in a process that has some, emulated or real."""
+"""Models on GPUs. `test_cuda.py` and `test_metal.py` run this file in a process that has some."""
 
 import logging
 import os
@@ -12,6 +12,7 @@ import pytest
 
 import llama_cpp
 from llama_cpp import Batch, Context, ContextParams, Model
+from llama_cpp.gpus import USES_METAL
 from llama_cpp.graph import Graph, backends
 from lora_files import random_factors, write_lora
 from tiny_models import exact_logits, write_llama
@@ -20,11 +21,12 @@ pytestmark = pytest.mark.filterwarnings("error")  # which a kernel that gives wa
 
 IDS = np.random.default_rng(0).integers(3, 270, 70).tolist()
 two_gpus = pytest.mark.skipif(llama_cpp.max_devices() < 2, reason="needs two GPUs")
-ONE = {"split_mode": "none"}
+only_cuda = pytest.mark.skipif(USES_METAL, reason="is about CUDA")
+FIRST, ONE = ("metal", {"n_gpu_layers": -1}) if USES_METAL else ("cuda:0", {"split_mode": "none"})
 PLACEMENTS = [
-    pytest.param(ONE, {"cuda:0": 4}, id="whole"),
-    pytest.param(ONE | {"n_gpu_layers": 1}, {"cuda:0": 1, "cpu": 3}, id="part"),
-    pytest.param(ONE | {"offload_kqv": False}, {"cuda:0": 4}, id="cache on the CPU"),
+    pytest.param(ONE, {FIRST: 4}, id="whole"),
+    pytest.param(ONE | {"n_gpu_layers": 1}, {FIRST: 1, "cpu": 3}, id="part"),
+    pytest.param(ONE | {"offload_kqv": False}, {FIRST: 4}, id="cache on the CPU"),
     pytest.param(ONE | {"main_gpu": 1}, {"cuda:1": 4}, id="second", marks=two_gpus),
     pytest.param({"tensor_split": [1, 3]}, {"cuda:0": 1, "cuda:1": 3}, id="layers", marks=two_gpus),
     pytest.param({"tensor_split": [1, 3], "split_mode": "row"}, {"cuda:0": 4}, id="rows", marks=two_gpus),
@@ -74,6 +76,7 @@ def test_logits_are_numpys(path, expected, fields, devices):
         assert_near(prompt_then_tokens(model, offload_kqv=fields.get("offload_kqv", True)), expected[62:])
 
 
+@only_cuda
 def test_the_default_is_a_gpu_and_the_log_says_which(path, caplog):
     with caplog.at_level(logging.INFO, "llama_cpp"), Model(path) as model:
         (name,) = model.devices  # it fits on one
@@ -91,7 +94,7 @@ def test_without_cublas_and_with_a_quantized_cache(path, expected, monkeypatch):
 def test_k_formats_with_a_tied_output(tmp_path, split_mode):
     sizes = {"n_embd": 256, "n_ff": 256, "n_layer": 1, "tied": True}
     path = write_llama(tmp_path / "k.gguf", types=("Q6_K", "Q4_K", "Q4_K"), **sizes)
-    with Model(path, split_mode=split_mode, use_mmap=False, use_mlock=False) as model:
+    with Model(path, n_gpu_layers=-1, split_mode=split_mode, use_mmap=False, use_mlock=False) as model:
         for n in (1, 20):
             assert_near(model.eval(IDS[:n]), exact_logits(path, IDS[:n])[-1])
 
@@ -114,7 +117,7 @@ def test_sequences_share_pages_and_batches(path, expected):
 
 
 def test_cache_edits_and_sessions_cross_devices(path, tmp_path):
-    cpu, part = (Context(Model(path, n_gpu_layers=n, **ONE)) for n in (0, 2))
+    cpu, part = (Context(Model(path, **ONE | {"n_gpu_layers": n})) for n in (0, 2))
     for context in (cpu, part):
         context.eval(IDS, 0)
         context.kv_cache_seq_rm(0, 5, 15)
@@ -172,14 +175,15 @@ def test_an_encoder():
 
 
 def test_a_graph_runs_on_a_gpu_and_leaves_the_cpu_what_it_cannot():
-    assert "cuda:0" in backends()
-    g, x = Graph("cuda"), np.random.default_rng(0).standard_normal((3, 5000), np.float32)
-    assert g.backend.startswith("cuda:0")
+    assert FIRST in backends()
+    g, x = Graph(FIRST), np.random.default_rng(0).standard_normal((3, 5000), np.float32)
+    assert g.backend.startswith(FIRST)
     np.testing.assert_allclose(g.run(g.mul_mat(g.weight(x), g.tanh(x))), np.tanh(x) @ x.T, rtol=1e-4)
     with pytest.warns(RuntimeWarning, match="leaves some work to the CPU.*top_k"):
         np.testing.assert_array_equal(g.run(g.top_k(g.sqr(x), 5000)), np.argsort(-(x * x), kind="stable"))
 
 
+@only_cuda
 def test_gpus_that_are_not_there_are_named(path):
     with pytest.raises(llama_cpp.ArgumentError, match="main_gpu is 99"):
         Model(path, main_gpu=99)
@@ -190,10 +194,10 @@ def test_gpus_that_are_not_there_are_named(path):
 
 
 def test_running_out_of_memory_is_an_exception(path, expected):
-    g = Graph("cuda")
+    g = Graph(FIRST.removesuffix(":0"))
     row, column = g.constant(np.ones((1, 1 << 15))), g.constant(np.ones((1 << 14, 1)))
     held = [row * column + float(i) for i in range(100)]  # 2 GiB each
-    with pytest.raises(llama_cpp.OutOfMemoryError, match=r"GPU 0 .* is out of memory"):
+    with pytest.raises(llama_cpp.OutOfMemoryError, match=r"GPU .* is out of memory"):
         g.run(g.sum_rows(sum(held[1:], held[0])))
     assert_near(Model(path, **ONE).eval(IDS[:2]), expected[1])
 
@@ -207,6 +211,6 @@ def test_the_command_says_where_it_runs(path):
     report = command("doctor").stdout
     assert "gpu 0" in report and "agree with the CPU" in report and "left to the CPU" not in report
     assert (
-        "1 of 4 layers on cuda:0"
+        f"1 of 4 layers on {FIRST}"
         in command("generate", path, "a", "-n", "2", "-ngl", "1", "-sm", "none").stderr
     )

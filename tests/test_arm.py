@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from build_support import build, run
-from cuda_support import ENGINE, ROOT
+from gpu_support import ENGINE, ROOT
 
 WIDE, NARROW = "aarch64-linux-gnu", "arm-linux-gnueabihf"
 PROGRAMS = [f"{WIDE}-g++", f"{NARROW}-g++", "qemu-aarch64", "qemu-arm"]

@@ -1,6 +1,5 @@
 """The CUDA back end: compiled by nvcc, run on the emulator, and run on this machine's GPU if it has one."""
 
-import platform
 import re
 import shutil
 import sys
@@ -8,22 +7,14 @@ import sys
 import numpy as np
 import pytest
 
-from build_support import build, run
+from build_support import run
 from conftest import GPU_ENVIRONMENT
-from cuda_support import ENGINE, ROOT, emulated_machine, real_machine
+from gpu_support import ENGINE, PYTEST, ROOT, assert_mutants_fail, real_machine
 from llama_cpp import Model, gpus
 from tiny_models import exact_logits, write_llama
 
 pytestmark = pytest.mark.cuda
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
-
-
-@pytest.fixture(scope="module")
-def emulator(tmp_path_factory):
-    if (platform.system(), platform.machine()) != ("Linux", "x86_64") or not shutil.which("g++"):
-        pytest.skip("the emulator needs GCC on Linux on x86-64")
-    return emulated_machine(tmp_path_factory.mktemp("emulated"))
 
 
 @pytest.fixture(scope="module")
@@ -31,31 +22,13 @@ def hardware(tmp_path_factory):
     code = "import llama_cpp; print(llama_cpp.supports_gpu_offload())"
     if run(sys.executable, "-c", code, **GPU_ENVIRONMENT).stdout.strip() != "True":
         pytest.skip("this machine has no GPU")
-    return real_machine(tmp_path_factory.mktemp("hardware"), GPU_ENVIRONMENT)
+    options = ["-DGGML_CUDA=ON", "-DCMAKE_CUDA_ARCHITECTURES=native"]
+    return real_machine(tmp_path_factory.mktemp("hardware"), "cuda", GPU_ENVIRONMENT, *options)
 
 
 @pytest.fixture(params=["emulator", "hardware"])
 def machine(request):
     return request.getfixturevalue(request.param)
-
-
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    """A file of each architecture, with the logits that transformers gives."""
-    from hf_models import converted, make_llama
-    from test_architectures import IDS, IN_BOTH, logits_of, reference
-    from test_bert import make_bert
-
-    folder = tmp_path_factory.mktemp("models")
-    for style in IN_BOTH.keys() - {"phi3-long"}:
-        source = make_llama(tmp_path_factory.mktemp("source") / "model", **IN_BOTH[style])
-        shutil.move(converted(source), folder / f"{style}.gguf")
-        np.savez(folder / style, ids=IDS[:20], logits=logits_of(reference(source), IDS[:20]))
-    (folder / "encoder").mkdir()
-    shutil.move(
-        converted(make_bert(tmp_path_factory.mktemp("source") / "model")), folder / "encoder/bert.gguf"
-    )
-    return folder
 
 
 @needs_nvcc
@@ -78,12 +51,12 @@ def test_products_and_attention_spill_no_registers_on_sm_90(tmp_path):
 
 
 def test_every_op_and_format_agrees_with_the_cpu(machine):
-    report = run(machine.conformance, **GPU_ENVIRONMENT).stdout
+    report = run(machine.programs / "ggml_cuda_conformance", **GPU_ENVIRONMENT).stdout
     assert int(re.search(r"(\d+) passed, 0 failed", report)[1]) > 900
 
 
-def test_models_from_end_to_end(machine, models):
-    report = machine.python(*PYTEST, ROOT / "tests/gpu_cases.py", GPU_CASES_MODELS=models).stdout
+def test_models_from_end_to_end(machine, gpu_models):
+    report = machine.python(*PYTEST, ROOT / "tests/gpu_cases.py", GPU_CASES_MODELS=gpu_models).stdout
     assert int(re.search(r"(\d+) passed", report)[1]) > 20
 
 
@@ -192,7 +165,6 @@ def test_the_report_times_pytorch(monkeypatch):
     assert min(time_torch(Shape(64, 64, 64, 1, 2, 1), Cases(4, 2), "cpu")) > 0
 
 
-# A file, an index in it, a wrong one, and the part of the conformance program that must notice.
 MUTANTS = [
     ("unpackers", "c / 4 * 8 + 4 * s + c % 4", "c / 4 * 8 + 4 * s + c % 2", "formats"),
     ("vector_products", "first + lane_index() % 2", "first + lane_index() % 2 * 2", "formats"),
@@ -203,16 +175,5 @@ MUTANTS = [
 ]
 
 
-def test_a_broken_index_makes_a_test_fail(emulator, tmp_path):
-    """One build holds them all, and a variable picks. This test is last, as it changes that build."""
-    folder = emulator.conformance.parents[3]
-    for index, (name, right, wrong, _) in enumerate(MUTANTS):
-        file = folder.parent / f"vendor/ggml/src/cuda/kernels/{name}.cuh"
-        assert right in file.read_text()
-        chosen = f'[] {{ static const int mutant = atoi(getenv("MUTANT")); return mutant == {index}; }}()'
-        file.write_text(file.read_text().replace(right, f"({chosen} ? {wrong} : {right})", 1))
-    build(folder.parent, folder, targets=["ggml_gpu_conformance"])
-    run(emulator.conformance, "formats", "ops", MUTANT=-1)
-    for index, (name, _, _, part) in enumerate(MUTANTS):
-        process = run(emulator.conformance, part, check=False, MUTANT=index)
-        assert process.returncode and ("FAILED" in process.stdout or "Sanitizer" in process.stderr), name
+def test_a_broken_index_makes_a_test_fail(emulator):
+    assert_mutants_fail(emulator, "cuda", "cuda/kernels/{}.cuh", MUTANTS)

@@ -85,6 +85,8 @@ class Backend:
     def cuda(gpus: Sequence[int], shares: Sequence[float], cublas: str | None) -> Backend:
         """With several GPUs, each has its share of every matrix's rows. `cublas` is "" for none."""
 
+    @staticmethod
+    def metal() -> Backend: ...
     @property
     def name(self) -> str:
         """Such as "cpu (avx2)"."""
@@ -112,6 +114,9 @@ def cuda_count() -> int:
 
 def cuda_describe(index: int) -> tuple[str, int, int]:
     """A GPU's name, and its free and total bytes. Raises, with the reason, if it cannot be used."""
+
+def metal_describe() -> tuple[str, int, int]:
+    """The same for the Apple GPU."""
 
 class Graph:
     """Tensors are numbers. Shapes are in NumPy order, with -1 for the token count."""

@@ -32,7 +32,7 @@ def _cpu_names() -> list[str]:
 
 def backends() -> list[str]:
     """The names that `Graph` takes here: the CPU as a model uses it, each of its paths, and each GPU."""
-    return [*_cpu_names(), *(f"cuda:{gpu.number}" for gpu in gpus.usable())]
+    return [*_cpu_names(), *("metal" if gpus.USES_METAL else f"cuda:{gpu.number}" for gpu in gpus.usable())]
 
 
 def open_named(name: str) -> list[_native.Backend]:
@@ -43,7 +43,9 @@ def open_named(name: str) -> list[_native.Backend]:
     cpu = open_backend(may_recode=False)
     if name == "cpu":
         return [cpu]
-    if match := isinstance(name, str) and re.fullmatch(r"cuda(?::(\d{1,9}))?", name):
+    if name == "metal":
+        return [_native.Backend.metal(), cpu]
+    if match := isinstance(name, str) and not gpus.USES_METAL and re.fullmatch(r"cuda(?::(\d{1,9}))?", name):
         return [gpus.open_gpus([int(match[1] or 0)]), cpu]
     raise ArgumentError(f"There is no back end {name!r} here. There are: {', '.join(backends())}.")
 

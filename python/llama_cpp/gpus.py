@@ -1,7 +1,8 @@
-"""The machine's NVIDIA GPUs."""
+"""The machine's GPUs: Apple's on a Mac, and NVIDIA's elsewhere."""
 
 import importlib.util
 import os
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +12,12 @@ from . import _native
 from .errors import LlamaError
 
 CUBLAS_NAME = "libcublas.so.13"
+USES_METAL = sys.platform == "darwin"
+# No self-check catches a crash in host code, so this holds until the tests have passed on a Mac.
+METAL_IS_OFF = (
+    "Metal is off unless asked for, as it has only run on an emulator. "
+    "To turn it on, give n_gpu_layers=-1, or -ngl -1 to the command."
+)
 
 
 class Gpu(NamedTuple):
@@ -20,22 +27,26 @@ class Gpu(NamedTuple):
     total_bytes: int
 
 
+def _count_or_raise() -> int:
+    return 1 if USES_METAL else _native.cuda_count()
+
+
 def count() -> int:
     """Usable or not. It opens none of them."""
     try:
-        return _native.cuda_count()
+        return _count_or_raise()
     except LlamaError:
         return 0
 
 
 def describe(number: int) -> Gpu:
-    return Gpu(number, *_native.cuda_describe(number))
+    return Gpu(number, *(_native.metal_describe() if USES_METAL else _native.cuda_describe(number)))
 
 
 def survey(numbers: Sequence[int] | None = None) -> Iterator[Gpu | str]:
     """Each of these GPUs, or of all, or the reason why it cannot be used. Opening one takes memory on it."""
     try:
-        n_gpus = _native.cuda_count()
+        n_gpus = _count_or_raise()
     except LlamaError as error:
         yield str(error)
         return
@@ -62,6 +73,8 @@ def cublas() -> str | None:
 
 def open_gpus(numbers: Sequence[int], shares: Sequence[float] | None = None) -> _native.Backend:
     """The first runs the ops. With more, each multiplies its share of every matrix's rows."""
+    if USES_METAL:
+        return _native.Backend.metal()
     return _native.Backend.cuda(numbers, shares or [1] * len(numbers), cublas())
 
 

@@ -63,7 +63,7 @@ class Placement:
         self._sizes = Sizes.of(file.tensors, hp.n_layer, _layer_cache_bytes(hp, context))
         self._homes: dict[int, _native.Backend] = {}  # by part
         self._cache_gpus: dict[_native.Backend, int] = {}
-        self.reason = "n_gpu_layers is 0." if params.n_gpu_layers == 0 else self._offload(params, step_bytes)
+        self.reason = self._offload(params, step_bytes)
         n_bytes = sum(size for part, size in self._sizes.weights.items() if part not in self._homes)
         self.repacks = repacks(n_bytes)
         self.cpu = open_backend(self.repacks, n_bytes)
@@ -71,6 +71,10 @@ class Placement:
         self.refusals = gpus.Refusals(self.backends)
 
     def _offload(self, params: ModelParams, step_bytes: int) -> str:
+        if params.n_gpu_layers == 0:
+            return "n_gpu_layers is 0."
+        if params.n_gpu_layers is None and gpus.USES_METAL:
+            return gpus.METAL_IS_OFF
         wanted = _wanted_shares(params, n_gpus) if (n_gpus := gpus.count()) else {}
         sizes, by_rows, asked = self._sizes, params.split_mode == LLAMA_SPLIT_MODE_ROW, params.n_gpu_layers
         parts = sizes.last_parts(asked if asked and 0 < asked < sizes.n_layer else sizes.n_layer + 1)

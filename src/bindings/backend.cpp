@@ -30,6 +30,18 @@ std::shared_ptr<Backend> open_cuda(const std::vector<int32_t> &gpus, const std::
     return std::make_shared<Backend>(Backend{make_owned(ggml_backend_free, ggml_backend_cuda_new, &options)});
 }
 
+py::tuple metal_describe() {
+    ggml_gpu gpu;
+    without_gil([&] { check(ggml_metal_describe(&gpu)); });
+    return py::make_tuple(gpu.name, gpu.free_bytes, gpu.total_bytes);
+}
+
+std::shared_ptr<Backend> open_metal() {
+    const ggml_metal_options options{false};
+    return std::make_shared<Backend>(
+        Backend{make_owned(ggml_backend_free, ggml_backend_metal_new, &options)});
+}
+
 std::vector<std::string> refusals(const Backend &self) {
     std::vector<std::string> found;
     while (const char *next = ggml_backend_refusal(self.backend.get(), static_cast<int32_t>(found.size())))
@@ -93,6 +105,7 @@ void bind_backend(py::module_ &module) {
     py::class_<Backend, std::shared_ptr<Backend>>(module, "Backend")
         .def(py::init(&open_cpu), "isa"_a = py::none(), "repack"_a = true, "recode_bytes"_a = 0)
         .def_static("cuda", &open_cuda, "gpus"_a, "shares"_a, "cublas"_a)
+        .def_static("metal", &open_metal)
         .def_property_readonly("name",
                                [](const Backend &self) { return ggml_backend_name(self.backend.get()); })
         .def_property_readonly("refusals", &refusals)
@@ -102,6 +115,7 @@ void bind_backend(py::module_ &module) {
     module.def("assign", &assign, py::arg("file").none(false), "backends"_a);
     module.def("cuda_count", &cuda_count);
     module.def("cuda_describe", &cuda_describe);
+    module.def("metal_describe", &metal_describe);
 }
 
 }  // namespace llama_cpp

@@ -67,7 +67,7 @@ def _gpu_rows() -> Iterator[tuple[str, str]]:
         yield f"gpu {gpu.number}", f"{gpu.name}, {memory}"
         yield "  kernels", _check_kernels(gpu.number)
     if any(isinstance(gpu, gpus.Gpu) for gpu in surveyed):
-        yield "cublas", _find_cublas()
+        yield ("metal", gpus.METAL_IS_OFF) if gpus.USES_METAL else ("cublas", _find_cublas())
 
 
 def _check_kernels(number: int) -> str:

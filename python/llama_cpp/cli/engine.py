@@ -82,7 +82,11 @@ def add_arguments(
 def add_gpu_arguments(parser: argparse.ArgumentParser) -> None:
     gpus = parser.add_argument_group("GPUs")
     gpus.add_argument(
-        "-ngl", "--n-gpu-layers", type=int, metavar="N", help="-1 is all (default: as many as fit)"
+        "-ngl",
+        "--n-gpu-layers",
+        type=int,
+        metavar="N",
+        help="-1 is all (default: as many as fit; on a Mac, 0)",
     )
     gpus.add_argument(
         "-sm",
