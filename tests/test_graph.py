@@ -293,9 +293,9 @@ def test_a_mistake_is_named(call, message):
     assert isinstance(caught.value, LlamaError)
 
 
-@pytest.mark.skipif(len(backends()) < 3, reason="the scalar path packs nothing")
+@pytest.mark.skipif("scalar" in Graph().backend, reason="the scalar path packs nothing")
 def test_a_packed_weight_says_how_to_use_its_values():
-    g, values = Graph(backends()[-1]), normal(3, 32)
+    g, values = Graph(), normal(3, 32)
     weight = g.weight(values)
     g.run(g.mul_mat(weight, normal(1, 32)))
     with pytest.raises(UnsupportedError, match=r"scale.*earlier run multiplied.*add its values"):

@@ -64,21 +64,12 @@ def test_models_from_end_to_end(machine, gpu_models):
 
 def test_no_pointer_of_the_shader_changes_its_address_space(mac, tmp_path):
     def errors(shader):
-        shader = re.sub(r"\[\[function_constant\(\d\)\]\]", "= 0", shader)
-        shader = re.sub(r"\[\[.*?\]\]", "", shader).replace(
-            "using namespace metal;", "namespace own { using namespace metal;"
-        )
-        (tmp_path / "shader.cpp").write_text(shader + "}")
-        flags = [
-            "-std=c++14",
-            "-fsyntax-only",
-            "-Wall",
-            "-Wno-unused",
-            "-Werror",
-            f"-I{ENGINE}/tests/emulator/metal",
-        ]
-        macros = ["-D__METAL_VERSION__=230", "-DEMULATOR_ADDRESS_SPACES"]
-        return run("clang++", *flags, *macros, tmp_path / "shader.cpp", check=False).stderr
+        shader = re.sub(r"\[\[.*?\]\]", "", re.sub(r"\[\[function_constant\(\d\)\]\]", "= 0", shader))
+        shader = shader.replace("using namespace", "namespace own { using namespace") + "}"
+        (tmp_path / "shader.cpp").write_text(shader)
+        flags = "-std=c++14 -fsyntax-only -Wall -Wno-unused -D__METAL_VERSION__ -DEMULATOR_ADDRESS_SPACES"
+        headers = f"-I{ENGINE}/tests/emulator/metal"
+        return run("clang++", *flags.split(), headers, tmp_path / "shader.cpp", check=False).stderr
 
     source = (mac.programs.parent / "metal/whole.metal").read_text()
     assert errors(source) == ""
@@ -156,6 +147,19 @@ def test_a_failed_command_buffer_is_an_exception_and_a_fork_is_safe(mac, path):
         print(os.waitpid(child, 0)[1])
     """
     assert mac.script(code, path) == "0\n"
+
+
+def test_a_file_that_the_gpu_misreads_is_copied(mac, path):
+    code = """
+        import os, sys, numpy as np
+        from llama_cpp import Model
+        expected = Model(sys.argv[1], n_gpu_layers=-1).eval([5, 6])
+        os.environ["GGML_EMULATED_FAULT"] = "no-copy"
+        model = Model(sys.argv[1], n_gpu_layers=-1)
+        del os.environ["GGML_EMULATED_FAULT"]
+        print(np.array_equal(model.eval([5, 6]), expected))
+    """
+    assert mac.script(code, path) == "True\n"
 
 
 def test_a_file_larger_than_any_buffer_is_read_where_it_lies(mac, tmp_path):

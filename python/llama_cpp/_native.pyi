@@ -112,10 +112,10 @@ def row_bytes(type: int, n_values: int) -> int: ...
 def cuda_count() -> int:
     """Raises, with the reason, if CUDA cannot be used."""
 
-def cuda_describe(index: int) -> tuple[str, int, int]:
-    """A GPU's name, and its free and total bytes. Raises, with the reason, if it cannot be used."""
+def cuda_describe(index: int) -> tuple[str, int, int, int]:
+    """The fields of `gpus.Gpu` after its number. Raises, with the reason, if it cannot be used."""
 
-def metal_describe() -> tuple[str, int, int]:
+def metal_describe() -> tuple[str, int, int, int]:
     """The same for the Apple GPU."""
 
 class Graph:

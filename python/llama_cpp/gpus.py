@@ -25,6 +25,7 @@ class Gpu(NamedTuple):
     name: str
     free_bytes: int
     total_bytes: int
+    most_cache_bytes: int
 
 
 def _count_or_raise() -> int:
@@ -84,6 +85,10 @@ class Refusals:
     def __init__(self, backends: Sequence[_native.Backend]) -> None:
         self._backends = backends
         self._told: set[tuple[str, str]] = set()
+
+    @property
+    def has_warned(self) -> bool:
+        return bool(self._told)
 
     def warn(self) -> None:
         for backend in self._backends:

@@ -138,7 +138,8 @@ class Placement:
             if backend is self.cpu:
                 memory, shares = _native.memory_limit(), (MEMORY_SHARE, PAGE_SLACK_SHARE)
             else:
-                memory = _spare_bytes(gpus.describe(self._cache_gpus[backend]))
+                gpu = gpus.describe(self._cache_gpus[backend])
+                memory = min(_spare_bytes(gpu), gpu.most_cache_bytes)
                 shares = GPU_CACHE_SHARE, 1 - GPU_CACHE_SHARE
             rooms.append([int(share * memory * n_layer / n) for share in shares])
         return CacheRoom(*map(min, zip(*rooms, strict=True)))

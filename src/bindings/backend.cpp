@@ -19,7 +19,7 @@ int32_t cuda_count() {
 py::tuple cuda_describe(int32_t index) {
     ggml_gpu gpu;
     without_gil([&] { check(ggml_cuda_describe(index, &gpu)); });
-    return py::make_tuple(gpu.name, gpu.free_bytes, gpu.total_bytes);
+    return py::make_tuple(gpu.name, gpu.free_bytes, gpu.total_bytes, gpu.most_cache_bytes);
 }
 
 std::shared_ptr<Backend> open_cuda(const std::vector<int32_t> &gpus, const std::vector<float> &shares,
@@ -33,7 +33,7 @@ std::shared_ptr<Backend> open_cuda(const std::vector<int32_t> &gpus, const std::
 py::tuple metal_describe() {
     ggml_gpu gpu;
     without_gil([&] { check(ggml_metal_describe(&gpu)); });
-    return py::make_tuple(gpu.name, gpu.free_bytes, gpu.total_bytes);
+    return py::make_tuple(gpu.name, gpu.free_bytes, gpu.total_bytes, gpu.most_cache_bytes);
 }
 
 std::shared_ptr<Backend> open_metal() {

@@ -48,10 +48,12 @@ def run(args: argparse.Namespace) -> int:
             ("path in use", in_use),
             ("threads", _native.default_thread_count()),
             ("memory", f"{size_text(memory)}; without -c, a cache may take {MEMORY_SHARE:.0%} of it"),
-            *_gpu_rows(),
             *((name, os.environ[name]) for name in _VARIABLES if name in os.environ),
+            *([("metal", gpus.METAL_IS_OFF)] if gpus.USES_METAL else []),
         ]
     )
+    print(flush=True)  # so that all this is seen even if a driver ends the process
+    print_table(_gpu_rows())
     for problem in problems:
         note(f"error: {problem}")
     return 1 if problems else 0
@@ -66,8 +68,8 @@ def _gpu_rows() -> Iterator[tuple[str, str]]:
         memory = f"{size_text(gpu.free_bytes)} free of {size_text(gpu.total_bytes)}"
         yield f"gpu {gpu.number}", f"{gpu.name}, {memory}"
         yield "  kernels", _check_kernels(gpu.number)
-    if any(isinstance(gpu, gpus.Gpu) for gpu in surveyed):
-        yield ("metal", gpus.METAL_IS_OFF) if gpus.USES_METAL else ("cublas", _find_cublas())
+    if not gpus.USES_METAL and any(isinstance(gpu, gpus.Gpu) for gpu in surveyed):
+        yield "cublas", _find_cublas()
 
 
 def _check_kernels(number: int) -> str:

@@ -72,8 +72,9 @@ class Model(Running, Embeddings, Tokens, Facts):
         model_params, context_params = self._settings(params)
         path = sources.resolve(model_path, **self._hub_options)
         state = Loaded(path, model_params, context_params, self._chat_template)
-        if model_params.n_gpu_layers and state.network and (reason := state.network.placement.reason):
-            _warn(f"n_gpu_layers={model_params.n_gpu_layers}, but the model runs on the CPU. {reason}")
+        asked, placement = model_params.n_gpu_layers, state.network.placement if state.network else None
+        if asked and placement and placement.reason and not placement.refusals.has_warned:
+            _warn(f"n_gpu_layers={asked}, but the model runs on the CPU. {placement.reason}")
         if model_params.use_mlock and state.network:
             try:
                 state.network.lock_memory()
