@@ -4,6 +4,7 @@ import argparse
 import ctypes
 import os
 import platform
+import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -37,23 +38,22 @@ def run(args: argparse.Namespace) -> int:
         problems.append(str(error))
 
     memory = _native.memory_limit()
-    print_table(
-        [
-            ("llama-cpp-native", __version__),
-            ("engine", GGML_VERSION),
-            ("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"),
-            *((name, version or "missing") for name, version in versions.items()),
-            ("cpu", _native.cpu_name()),
-            ("paths supported", ", ".join(_native.supported_isas())),
-            ("path in use", in_use),
-            ("threads", _native.default_thread_count()),
-            ("memory", f"{size_text(memory)}; without -c, a cache may take {MEMORY_SHARE:.0%} of it"),
-            *((name, os.environ[name]) for name in _VARIABLES if name in os.environ),
-            *([("metal", gpus.METAL_IS_OFF)] if gpus.USES_METAL else []),
-        ]
-    )
-    print(flush=True)  # so that all this is seen even if a driver ends the process
-    print_table(_gpu_rows())
+    rows = [
+        ("llama-cpp-native", __version__),
+        ("engine", GGML_VERSION),
+        ("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"),
+        *((name, version or "missing") for name, version in versions.items()),
+        ("cpu", _native.cpu_name()),
+        ("paths supported", ", ".join(_native.supported_isas())),
+        ("path in use", in_use),
+        ("threads", _native.default_thread_count()),
+        ("memory", f"{size_text(memory)}; without -c, a cache may take {MEMORY_SHARE:.0%} of it"),
+        *((name, os.environ[name]) for name in _VARIABLES if name in os.environ),
+        *([("metal", gpus.METAL_IS_OFF)] if gpus.USES_METAL else []),
+    ]
+    print_table(rows)
+    sys.stdout.flush()  # so that all this is seen even if a driver ends the process
+    print_table((name.ljust(max(len(each) for each, _ in rows)), value) for name, value in _gpu_rows())
     for problem in problems:
         note(f"error: {problem}")
     return 1 if problems else 0
