@@ -41,7 +41,7 @@ def machine(request):
 
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
-    return write_llama(tmp_path_factory.mktemp("metal") / "model.gguf", types=("Q8_0",), n_layer=4)
+    return write_llama(tmp_path_factory.mktemp("metal") / "model.gguf", n_layer=4)
 
 
 def n_passed(report):
@@ -106,7 +106,7 @@ def test_another_system_says_that_it_has_no_metal():
         ({"GGML_EMULATED_FAULT": "command"}, "does not run.*the GPU hung", "metal"),
         ({"GGML_EMULATED_FAULT": "attend"}, "kernel attend does not compile", "metal"),
         ({"GGML_EMULATED_FAULT": "multiply_tiles"}, "kernel multiply_tiles does not compile", "metal"),
-        ({"GGML_EMULATED_FAULT": "simd_sum"}, "mul_mat of Q8_0 differs from the CPU's", "metal"),
+        ({"GGML_EMULATED_FAULT": "simd_sum"}, "mul_mat of F32 differs from the CPU's", "metal"),
         ({"GGML_EMULATED_FAULT": "few-threads"}, "threadgroups are too small", "metal"),
     ],
 )
@@ -117,7 +117,7 @@ def test_what_does_not_work_gives_way_with_one_warning(mac, path, environment, r
         with warnings.catch_warnings(record=True, action="always") as caught:
             model = Model(sys.argv[1], n_gpu_layers=-1)
             logits = model.eval([5, 6])
-        np.testing.assert_allclose(logits, Model(sys.argv[1]).eval([5, 6]), atol=0.05)
+        np.testing.assert_allclose(logits, Model(sys.argv[1]).eval([5, 6]), atol=0.01)
         print(*model.devices, *(each.message for each in caught), sep="\\n")
     """
     devices, warning = mac.script(code, path, **environment).splitlines()
