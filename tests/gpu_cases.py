@@ -179,7 +179,7 @@ def test_a_graph_runs_on_a_gpu_and_leaves_the_cpu_what_it_cannot():
     g, x = Graph(FIRST), np.random.default_rng(0).standard_normal((3, 5000), np.float32)
     assert g.backend.startswith(FIRST)
     np.testing.assert_allclose(g.run(g.mul_mat(g.weight(x), g.tanh(x))), np.tanh(x) @ x.T, rtol=1e-4)
-    with pytest.warns(RuntimeWarning, match="leaves some work to the CPU.*top_k"):
+    with pytest.warns(RuntimeWarning, match="leaves work to the CPU.*top_k"):
         np.testing.assert_array_equal(g.run(g.top_k(g.sqr(x), 5000)), np.argsort(-(x * x), kind="stable"))
 
 

@@ -86,6 +86,12 @@ def test_an_unusable_gpu_means_the_cpu_with_the_reason(emulator, tiny_gguf, envi
     assert re.search(f"runs on the CPU.*{reason}", warning) and re.search(f"not used.*{reason}", doctor)
 
 
+def test_the_command_says_that_an_old_driver_leaves_the_gpu_unused(emulator, tiny_gguf):
+    command = ["-m", "llama_cpp", "generate", tiny_gguf, "a", "-n", "1"]
+    assert "driver 580" in emulator.python(*command, GGML_EMULATED_DRIVER=12040).stderr
+    assert "driver" not in emulator.python(*command, GGML_EMULATED_DRIVER=0).stderr
+
+
 def test_as_many_layers_as_fit_and_a_cache_that_stays_in_bounds(emulator, tmp_path):
     code = """
         import sys, pytest

@@ -103,11 +103,11 @@ def test_another_system_says_that_it_has_no_metal():
         ({"GGML_EMULATED_METAL": "none"}, "runs on the CPU.*Metal shows no GPU", "cpu"),
         ({"GGML_EMULATED_FAULT": "discrete"}, "runs on the CPU.*does not share the CPU's memory", "cpu"),
         ({"GGML_EMULATED_FAULT": "library"}, "shader does not compile.*unknown type name", "cpu"),
-        ({"GGML_EMULATED_FAULT": "command"}, "does not run.*the GPU hung", "metal"),
+        ({"GGML_EMULATED_FAULT": "command"}, "does not run.*the GPU hung", "cpu"),
         ({"GGML_EMULATED_FAULT": "attend"}, "kernel attend does not compile", "metal"),
-        ({"GGML_EMULATED_FAULT": "multiply_tiles"}, "kernel multiply_tiles does not compile", "metal"),
-        ({"GGML_EMULATED_FAULT": "simd_sum"}, "mul_mat of F32 differs from the CPU's", "metal"),
-        ({"GGML_EMULATED_FAULT": "few-threads"}, "threadgroups are too small", "metal"),
+        ({"GGML_EMULATED_FAULT": "multiply_tiles"}, "kernel multiply_tiles does not compile", "cpu"),
+        ({"GGML_EMULATED_FAULT": "simd_sum"}, "mul_mat of F32 differs from the CPU's", "cpu"),
+        ({"GGML_EMULATED_FAULT": "few-threads"}, "threadgroups are too small", "cpu"),
     ],
 )
 def test_what_does_not_work_gives_way_with_one_warning(mac, path, environment, reason, device):

@@ -104,6 +104,9 @@ class Backend:
 class Weight:
     @property
     def backend(self) -> Backend: ...
+    @property
+    def has_moved(self) -> bool:
+        """To the CPU, since its back end cannot run an op that uses it."""
 
 def assign(file: File, backends: Sequence[Backend]) -> list[Weight]:
     """Every tensor of the file, in its order, each to its back end. `Graph.load_weights` does the loading."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import _native
-from .errors import LlamaError
+from .errors import LlamaError, UnsupportedError
 
 CUBLAS_NAME = "libcublas.so.13"
 USES_METAL = sys.platform == "darwin"
@@ -40,6 +40,14 @@ def count() -> int:
         return 0
 
 
+def may_be_there() -> bool:
+    """Also when a driver is there but cannot serve, so that a GPU may be sitting unused."""
+    try:
+        return _count_or_raise() > 0
+    except LlamaError as error:
+        return not isinstance(error, UnsupportedError)
+
+
 def describe(number: int) -> Gpu:
     return Gpu(number, *(_native.metal_describe() if USES_METAL else _native.cuda_describe(number)))
 
@@ -55,7 +63,7 @@ def survey(numbers: Sequence[int] | None = None) -> Iterator[Gpu | str]:
         try:
             yield describe(number)
         except LlamaError as error:
-            yield f"GPU {number}: {error}"
+            yield str(error) if USES_METAL else f"GPU {number}: {error}"
 
 
 def usable() -> Iterator[Gpu]:
@@ -94,5 +102,5 @@ class Refusals:
         for backend in self._backends:
             if new := [each for each in backend.refusals if (backend.name, each) not in self._told]:
                 self._told.update((backend.name, each) for each in new)
-                message = f"{backend.name} leaves some work to the CPU, which is slower. {' '.join(new)}"
+                message = f"{backend.name} leaves work to the CPU, which is slower. {' '.join(new)}"
                 warnings.warn(message, RuntimeWarning, stacklevel=2)

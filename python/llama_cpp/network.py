@@ -54,7 +54,9 @@ class Network:
         self._weights = dict(zip(file.tensors, _native.assign(file.native, homes), strict=True))
         self._has_head = False  # the first description tells
         self._load(Variant())
-        self.placement.leave_broken_gpus()
+        self.placement.follow(
+            {name: info for name, info in file.tensors.items() if self._weights[name].has_moved}
+        )
         file.is_loaded = True
         self.load_ms = now_ms() - started
         logger.info("%s has %s.", file.path.name, self.placement)

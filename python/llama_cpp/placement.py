@@ -3,6 +3,7 @@
 import logging
 import math
 from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from . import _native, gpus
@@ -10,7 +11,7 @@ from .backends import open_backend, repacks
 from .constants import LLAMA_SPLIT_MODE_LAYER, LLAMA_SPLIT_MODE_NONE, LLAMA_SPLIT_MODE_ROW
 from .errors import ArgumentError
 from .fitting import Room, Sizes, part_of
-from .gguf_file import GGUFFile
+from .gguf_file import GGUFFile, TensorInfo
 from .gpus import Gpu
 from .hyperparams import Hyperparams
 from .params import ContextParams, ModelParams
@@ -108,13 +109,16 @@ class Placement:
             self._homes.update({part: backend for part in parts if places[part] == place})
         return ""
 
-    def leave_broken_gpus(self) -> None:
-        """One may break while its kernels are checked. Its weights have then gone to the CPU."""
-        for backend, number in list(self._cache_gpus.items()):
-            if backend.refusals and isinstance(reason := next(gpus.survey([number])), str):
-                del self._cache_gpus[backend]
-                self._homes = {part: home for part, home in self._homes.items() if home is not backend}
-                self.reason = "" if self._homes else reason
+    def follow(self, moved: Mapping[str, TensorInfo]) -> None:
+        """A GPU has left these tensors to the CPU. A part is where most of its bytes are."""
+        gone = Counter[int]()
+        for name, tensor in moved.items():
+            gone[part_of(name, is_tied=self._sizes.is_tied)] += tensor.n_bytes
+        sizes = self._sizes.weights
+        self._homes = {part: home for part, home in self._homes.items() if 2 * gone[part] <= sizes[part]}
+        if moved and not any(part >= 0 for part in self._homes):
+            self._homes, self.reason = {}, "The GPU cannot run this model's matrices."
+        self._cache_gpus = {each: n for each, n in self._cache_gpus.items() if each in self._homes.values()}
 
     def backend_of(self, tensor_name: str) -> _native.Backend:
         return self._homes.get(part_of(tensor_name, is_tied=self._sizes.is_tied), self.cpu)

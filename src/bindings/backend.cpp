@@ -111,7 +111,11 @@ void bind_backend(py::module_ &module) {
         .def_property_readonly("refusals", &refusals)
         .def("measure", &measure)
         .def("adopt", &adopt, "name"_a, "rows"_a, "type"_a = ggml_type{GGML_TYPE_F32});
-    py::class_<Weight, std::shared_ptr<Weight>>(module, "Weight").def_readonly("backend", &Weight::backend);
+    py::class_<Weight, std::shared_ptr<Weight>>(module, "Weight")
+        .def_readonly("backend", &Weight::backend)
+        .def_property_readonly("has_moved", [](const Weight &self) {
+            return ggml_weight_backend(self.weight.get()) != self.backend->backend.get();
+        });
     module.def("assign", &assign, py::arg("file").none(false), "backends"_a);
     module.def("cuda_count", &cuda_count);
     module.def("cuda_describe", &cuda_describe);

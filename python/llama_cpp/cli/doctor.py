@@ -90,7 +90,7 @@ def _check_kernels(number: int) -> str:
     except LlamaError as error:
         return f"not checked. {error}"
     if backend.refusals:
-        return f"some work is left to the CPU. {' '.join(backend.refusals)}"
+        return f"work is left to the CPU. {' '.join(backend.refusals)}"
     return "attention and the products of all formats agree with the CPU"
 
 

@@ -181,7 +181,7 @@ def open_model(args: argparse.Namespace, **fields: Any) -> Model:
         **options.source_options(args),
         **fields,
     )
-    if gpus.count() and args.n_gpu_layers != 0:
+    if gpus.may_be_there() and args.n_gpu_layers != 0:
         placement = model._loaded().weights().placement
         note(f"{placement}. {placement.reason}".rstrip())
     for path, scale in args.adapters:
