@@ -25,6 +25,8 @@ class MockHub(ThreadingHTTPServer):
         self.requests = []  # (method, file name or "listing")
         self.listing_status = 200  # a mirror refuses to list
         self.plain_errors = False  # a mirror gives no X-Error-Code
+        self.listed_commit = None  # a listing that lags behind the branch
+        self.commit_status = 200  # a mirror gives files by branch alone
         self.broken_files = set()
         self.silent = False  # accept requests, and never answer
         self.stalled_file = None  # send half of it, then wait for `resume`
@@ -75,6 +77,10 @@ class _Handler(BaseHTTPRequestHandler):
         if not repo or (repo.private and not is_allowed):
             return self.fail(404 if hub.plain_errors else 401, "RepoNotFound")
         commit = repo.branches.get(unquote(revision), revision)
+        if listing:
+            commit = hub.listed_commit or commit
+        elif revision in repo.commits and hub.commit_status != 200:
+            return self.fail(hub.commit_status)
         if commit not in repo.commits:
             return self.fail(404, "RevisionNotFound")
         files = repo.commits[commit]

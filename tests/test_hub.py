@@ -165,6 +165,25 @@ def test_revisions(hub):
         resolve(PLAIN, revision="v9")
 
 
+def test_all_files_come_from_the_listed_commit_when_the_branch_has_moved(hub, checkpoint, monkeypatch):
+    hub.listed_commit = hub.publish(PLAIN, checkpoint)
+    hub.publish(PLAIN, {path.name: b"newer" for path in checkpoint.iterdir()})
+    assert resolve(PLAIN).parent.name == hub.listed_commit
+    assert len(hub.downloads) == len(set(hub.downloads))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert resolve(f"{PLAIN}:F16").parent.name == hub.listed_commit
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_mirror_that_gives_files_by_branch_alone(hub, status):
+    hub.commit_status = status
+    assert resolve(REPO).read_bytes() == b"tiny-Q4_K_M.gguf"
+    hub.listed_commit = hub.repos[REPO].branches["main"]
+    hub.publish(REPO, GGUFS)
+    with pytest.raises(DownloadError, match="changed while it was being downloaded"):
+        resolve(f"{REPO}:Q8_0")
+
+
 def test_a_cached_branch_opens_when_the_hub_never_answers(hub, monkeypatch):
     path = resolve(REPO, revision="main")
     hub.silent = True

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 
 from ..errors import DownloadError, LlamaError, ModelNotFoundError
-from ..safe_files import explained, locked
+from ..safe_files import explained, locked, replacing
 
 # How long a cached model waits to hear whether its branch has moved.
 RECHECK_SECONDS = 3.0
@@ -37,6 +38,7 @@ class Repository:
         self.timeout: float = constants.HF_HUB_ETAG_TIMEOUT
         self._cache_dir = (cache_dir or Path(constants.HF_HUB_CACHE)).resolve()
         self.cache = self._cache_dir / f"models--{repo_id.replace('/', '--')}"
+        self._ref = self.cache / "refs" / self.revision
 
     @property
     def is_pinned(self) -> bool:
@@ -48,9 +50,7 @@ class Repository:
     def cached_listing(self) -> Listing | None:
         """The files of this revision that any program has downloaded."""
         try:
-            commit = (
-                self.revision if self.is_pinned else (self.cache / "refs" / self.revision).read_text().strip()
-            )
+            commit = self.revision if self.is_pinned else self._ref.read_text().strip()
             folder = self.snapshot(commit)
             names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
         except (OSError, ValueError):
@@ -95,21 +95,35 @@ class Repository:
         return Listing(commit, found, is_complete=False) if commit else None
 
     def download(self, names: Iterable[str], commit: str, *, progress: bool) -> None:
-        """Bring the files into `snapshot(commit)`."""
-        from huggingface_hub import hf_hub_download
-
+        """Bring the files into `snapshot(commit)`, wherever the branch points by now."""
         self._remove_leftovers()
         for name in names:
             path = self.snapshot(commit) / name
             with self._explained(name), _progress_bars(progress):
                 if path.is_file():
                     continue
-                # By branch and not by commit: the cache then notes the branch, and every mirror knows it.
-                hf_hub_download(
-                    self.id, name, revision=self.revision, token=self._token, cache_dir=self._cache_dir
-                )
+                self._fetch(name, commit)
                 if not path.is_file():
                     raise DownloadError(f"'{self.id}' changed while it was being downloaded. Try again.")
+                self._note_branch(commit)
+
+    def _fetch(self, name: str, commit: str) -> None:
+        from huggingface_hub import hf_hub_download
+
+        fetch = partial(hf_hub_download, self.id, name, token=self._token, cache_dir=self._cache_dir)
+        try:
+            fetch(revision=commit)
+        except Exception as error:
+            if self.is_pinned or _status(_answer(error)) not in _REFUSALS:
+                raise
+            fetch(revision=self.revision)  # some mirrors know branches alone
+
+    def _note_branch(self, commit: str) -> None:
+        """The client does this only for a download by branch, and offline use needs it."""
+        if not self.is_pinned:
+            self._ref.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(self._ref) as ref:
+                ref.write_text(commit)
 
     def _remove_leftovers(self) -> None:
         """The client gives each attempt a new temporary file, which stays if its process is killed."""
@@ -133,8 +147,7 @@ class Repository:
     def _translate(self, error: BaseException, name: str | None) -> LlamaError:
         from huggingface_hub import constants, errors
 
-        if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
-            error = error.__cause__
+        error = _answer(error)
         status = _status(error)
         sign_in = "pass token=..., set HF_TOKEN or run 'hf auth login'"
         if isinstance(error, errors.GatedRepoError):
@@ -173,6 +186,13 @@ class Repository:
             f"'{self.id}' is not a local path, the model is not in the cache at '{self._cache_dir}', and "
             f"{constants.ENDPOINT} could not be reached: {_reason(error)}."
         )
+
+
+def _answer(error: BaseException) -> BaseException:
+    """The client reports some of the hub's answers as a file that is missing from the cache."""
+    from huggingface_hub import errors
+
+    return (error.__cause__ or error) if isinstance(error, errors.LocalEntryNotFoundError) else error
 
 
 def _status(error: BaseException) -> int | None:
