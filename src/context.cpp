@@ -128,7 +128,7 @@ void Context::admit(const Batch &batch, bool rewind, KvCache::Transaction &trans
     struct End {
         size_t n_rows;
         int32_t position;
-        size_t n_new;
+        size_t n_new, n_wanted;
     };
     std::map<int32_t, End> ends;
     for (size_t i = 0; i < batch.size(); i++) {
@@ -152,7 +152,7 @@ void Context::admit(const Batch &batch, bool rewind, KvCache::Transaction &trans
                                             std::to_string(end.position) +
                                             ". Positions must rise; kv_cache_seq_rm drops the old ones.");
             }
-            end = {end.n_rows + 1, position, end.n_new + 1};
+            end = {end.n_rows + 1, position, end.n_new + 1, end.n_wanted + batch.wanted[i]};
         }
     }
 
@@ -160,7 +160,9 @@ void Context::admit(const Batch &batch, bool rewind, KvCache::Transaction &trans
     admitted_.clear();
     for (const auto &[id, end] : ends) {
         cache_.check_length(id, end.n_rows);
-        admitted_.emplace_back(id, end.n_new > 1);
+        // A short run whose logits are all wanted is a draft. The rows kept before a window serve its rewind.
+        const bool is_draft = end.n_new == end.n_wanted && end.n_new <= kPageRows;
+        admitted_.emplace_back(id, end.n_new > 1 && !is_draft);
     }
 }
 

@@ -12,12 +12,20 @@ from .network import Network
 from .params import ContextParams, ModelParams
 from .sampling import Sampling
 from .scheduling import Generation, Reader, Scheduler, likelihood
+from .scheduling.drafters import FunctionDrafter, Guess, ModelDrafter
+from .scheduling.speculation import DEFAULT_DRAFT, Drafter, Speculation
 from .tokenizer import Vocabulary
 
 
 class Loaded:
     def __init__(
-        self, path: Path, params: ModelParams, context_params: ContextParams, chat_template: str | None
+        self,
+        path: Path,
+        params: ModelParams,
+        context_params: ContextParams,
+        chat_template: str | None,
+        draft: "Loaded | Guess | None" = None,
+        n_draft: int = DEFAULT_DRAFT,
     ) -> None:
         self.context_params = context_params
         self.file = GGUFFile(
@@ -29,9 +37,18 @@ class Loaded:
         self._scheduler: Scheduler | None = None
         self._embedder: Scheduler | None = None
         if not params.vocab_only:
+            speculation = None if draft is None else Speculation(self._drafter(draft), n_draft)
             self.network = Network(self.file, params, context_params)
-            self._scheduler = Scheduler(self.network, self.vocabulary, context_params)
+            self._scheduler = Scheduler(
+                self.network, self.vocabulary, context_params, speculation=speculation
+            )
             self._embedder = Scheduler(self.network, self.vocabulary, context_params, embeds=True)
+
+    def _drafter(self, draft: "Loaded | Guess") -> Drafter:
+        if not isinstance(draft, Loaded):
+            return FunctionDrafter(draft, self.vocabulary.n_vocab)
+        draft.weights().require_logits("A draft model must write text.")
+        return ModelDrafter(draft.weights(), draft.vocabulary, draft.context_params, self.vocabulary)
 
     def close(self) -> None:
         for scheduler in (self._scheduler, self._embedder):

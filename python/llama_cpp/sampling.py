@@ -199,6 +199,9 @@ class Sampling:
     logit_bias: tuple[tuple[int, float], ...]
     logprobs: int | None
     grammar: "Grammar | None"
+    # Both get the tokens so far and the last row of logits. An exception of theirs ends only this generation.
+    edit_logits: Callable[[list[int], NDArray[np.float32]], NDArray[np.float32]] | None = None
+    should_stop: Callable[[list[int], NDArray[np.float32]], bool] | None = None
 
     @classmethod
     def resolve(

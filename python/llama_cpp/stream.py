@@ -22,6 +22,7 @@ class Stream:
         self._scheduler = scheduler
         self._n_read = 0
         self._result: Completion | None = None
+        generation.is_watched = True
         scheduler.submit(generation)
 
     @property

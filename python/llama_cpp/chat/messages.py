@@ -27,6 +27,15 @@ def read_messages(chat: object) -> list[dict[str, Any]]:
     return messages
 
 
+def template_kwargs(given: object) -> Mapping[str, Any] | None:
+    """A caller's `chat_template_kwargs`."""
+    if not isinstance(given, Mapping | None):
+        raise arguments.wrong_type("chat_template_kwargs", given, "a dict")
+    if given and "tools" in given:
+        raise ArgumentError("'tools' is an argument of its own, and cannot be in chat_template_kwargs.")
+    return given
+
+
 def read_variables(variables: object) -> dict[str, Any]:
     if variables is None:
         return {}

@@ -4,12 +4,14 @@ import os
 import warnings
 from dataclasses import fields as dataclass_fields
 from dataclasses import replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from .. import arguments, sources
 from ..errors import ArgumentTypeError, EngineError
 from ..loaded import Loaded
 from ..params import ContextParams, ModelParams
+from ..scheduling.drafters import Guess, from_ngrams
+from ..scheduling.speculation import DEFAULT_DRAFT, MAX_DRAFT
 from .embedding import Embeddings
 from .facts import Facts
 from .running import Running
@@ -18,7 +20,8 @@ from .tokens import Tokens
 _Path: TypeAlias = str | os.PathLike[str]
 _MODEL_FIELDS = [field.name for field in dataclass_fields(ModelParams)]
 _CONTEXT_FIELDS = [field.name for field in dataclass_fields(ContextParams)]
-_KEYWORDS = [*_MODEL_FIELDS, *_CONTEXT_FIELDS, "chat_template", "revision", "token", "cache_dir"]
+_OWN_KEYWORDS = ["chat_template", "draft", "n_draft", "revision", "token", "cache_dir"]
+_KEYWORDS = [*_MODEL_FIELDS, *_CONTEXT_FIELDS, *_OWN_KEYWORDS]
 
 
 class Model(Running, Embeddings, Tokens, Facts):
@@ -33,6 +36,8 @@ class Model(Running, Embeddings, Tokens, Facts):
         params: ModelParams | ContextParams | None = None,
         *,
         chat_template: str | None = None,
+        draft: "Model | Literal['ngram'] | Guess | None" = None,
+        n_draft: int = DEFAULT_DRAFT,
         revision: str | None = None,
         token: str | None = None,
         cache_dir: _Path | None = None,
@@ -45,6 +50,10 @@ class Model(Running, Embeddings, Tokens, Facts):
         if not isinstance(chat_template, str | None):
             raise arguments.wrong_type("chat_template", chat_template, "the text of a Jinja template")
         self._chat_template = chat_template
+        if not (draft is None or isinstance(draft, Model) or callable(draft) or draft == "ngram"):
+            raise arguments.wrong_type("draft", draft, "'ngram', a smaller Model or a function")
+        self._draft = from_ngrams if isinstance(draft, str) else draft
+        self._n_draft = arguments.integer("n_draft", n_draft, 1, MAX_DRAFT)
         self._hub_options: dict[str, Any] = {"revision": revision, "token": token, "cache_dir": cache_dir}
         self._params, self._context_params = ModelParams(), ContextParams()
         self._params, self._context_params = self._settings(params)
@@ -71,7 +80,8 @@ class Model(Running, Embeddings, Tokens, Facts):
     def _load(self, model_path: _Path, params: ModelParams | ContextParams | None) -> None:
         model_params, context_params = self._settings(params)
         path = sources.resolve(model_path, **self._hub_options)
-        state = Loaded(path, model_params, context_params, self._chat_template)
+        draft = self._draft._loaded() if isinstance(self._draft, Model) else self._draft
+        state = Loaded(path, model_params, context_params, self._chat_template, draft, self._n_draft)
         asked, placement = model_params.n_gpu_layers, state.network.placement if state.network else None
         if asked and placement and placement.reason and not placement.refusals.has_warned:
             _warn(f"n_gpu_layers={asked}, but the model runs on the CPU. {placement.reason}")

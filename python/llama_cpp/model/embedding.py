@@ -13,6 +13,7 @@ from ..loaded import Loaded
 from ..pooling import check_poolable
 from ..scheduling.embedding import Embedding
 from ..scheduling.encoding import fill_steps
+from ..scheduling.request import Request
 from .base import ModelBase
 
 
@@ -29,7 +30,17 @@ class Embeddings(ModelBase):
         The pooling is that of the `pooling_type` field, else the model's own, else the mean.
         """
         state = self._loaded()
-        normalize, truncate = arguments.flag("normalize", normalize), arguments.flag("truncate", truncate)
+        normalize = arguments.flag("normalize", normalize)
+        work = EmbeddingWork(state, text, truncate=arguments.flag("truncate", truncate))
+        state.embedder.run(work.requests)
+        vectors = normalized(work.vectors()) if normalize else work.vectors()
+        return vectors if work.is_list else vectors[0]
+
+
+class EmbeddingWork:
+    """The requests for `state.embedder` that embed a text, or a list of them."""
+
+    def __init__(self, state: Loaded, text: Any, *, truncate: bool) -> None:
         if state.context_params.pooling_type == LLAMA_POOLING_TYPE_NONE:
             raise ArgumentError(
                 "embed pools a text's tokens. With LLAMA_POOLING_TYPE_NONE, read Context.embeddings."
@@ -37,21 +48,30 @@ class Embeddings(ModelBase):
         kind = state.embedder.pooling_type or LLAMA_POOLING_TYPE_MEAN
         check_poolable(kind)
         given: Any = list(text) if arguments.is_sequence(text) else text
-        is_list = arguments.is_many(given) or (isinstance(given, list) and not given)
-        texts = _tokens(state, given if is_list else [given], truncate, is_list=is_list)
+        self.is_list = arguments.is_many(given) or (isinstance(given, list) and not given)
+        texts = _tokens(state, given if self.is_list else [given], truncate, is_list=self.is_list)
+        self.n_tokens = sum(map(len, texts))
         network = state.weights()
-        vectors = np.empty((len(texts), network.hyperparams.n_embd), np.float32)
+        self._vectors = np.empty((len(texts), network.hyperparams.n_embd), np.float32)
+        self.requests: list[Request]
         if network.is_causal:
-            requests = [Embedding(tokens, kind, network.hyperparams.n_embd) for tokens in texts]
-            state.embedder.run(requests)
-            for vector, request in zip(vectors, requests, strict=True):
-                vector[:] = request.pool.result()
+            self.requests = [Embedding(tokens, kind, network.hyperparams.n_embd) for tokens in texts]
         else:
-            state.embedder.run(list(fill_steps(texts, kind, vectors, state.embedder.step_tokens)))
-        if normalize:
-            lengths = np.sqrt(np.square(vectors, dtype=np.float64).sum(axis=1, keepdims=True))
-            np.divide(vectors, lengths, out=vectors, where=lengths > 0)
-        return vectors if is_list else vectors[0]
+            self.requests = list(fill_steps(texts, kind, self._vectors, state.embedder.step_tokens))
+
+    def vectors(self) -> NDArray[np.float32]:
+        """A row for each text, once all requests are complete."""
+        for row, request in enumerate(self.requests):
+            if isinstance(request, Embedding):
+                self._vectors[row] = request.pool.result()
+        return self._vectors
+
+
+def normalized(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Scales each row to length 1, in place."""
+    lengths = np.sqrt(np.square(vectors, dtype=np.float64).sum(axis=1, keepdims=True))
+    np.divide(vectors, lengths, out=vectors, where=lengths > 0)
+    return vectors
 
 
 def _may_be_ids(value: Any) -> bool:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import arguments
-from ..chat import read_tools
+from ..chat import read_tools, template_kwargs
 from ..completion import Completion
-from ..errors import ArgumentError, ArgumentTypeError
+from ..errors import ArgumentTypeError
 from ..loaded import Loaded
 from ..sampling import Sampling, SamplingOptions, check_keywords
 from ..scheduling import Evaluation, Generation
@@ -95,7 +95,7 @@ class Running(ModelBase):
         state = self._loaded()
         sampling = state.sampling(max_tokens, options)
         reply = partial(
-            state.reply, tools=read_tools(tools, tool_choice), variables=_variables(chat_template_kwargs)
+            state.reply, tools=read_tools(tools, tool_choice), variables=template_kwargs(chat_template_kwargs)
         )
         messages = list(messages) if arguments.is_sequence(messages) else messages
         if arguments.is_many(messages):
@@ -131,7 +131,7 @@ class Running(ModelBase):
             _only_one(messages, "A stream takes one chat. Open one for each, or give the list to chat."),
             state.sampling(max_tokens, options),
             read_tools(tools, tool_choice),
-            _variables(chat_template_kwargs),
+            template_kwargs(chat_template_kwargs),
             shows_thoughts=arguments.flag("reasoning", reasoning),
         )
         return Stream(state.scheduler, generation)
@@ -148,21 +148,13 @@ class Running(ModelBase):
         return self._loaded().chat_template.tokenize(
             _only_one(messages, "tokenize_chat takes one chat. Call it once for each."),
             tools=read_tools(tools, tool_choice),
-            variables=_variables(chat_template_kwargs),
+            variables=template_kwargs(chat_template_kwargs),
         )
 
     def loglikelihood(self, prompt: _Prompt, continuations: Sequence[_Prompt]) -> list[tuple[float, bool]]:
         """Each continuation's log-probability after the prompt, and whether greedy sampling gives it."""
         prompt = _only_one(prompt, "loglikelihood takes one prompt. Call it once for each.")
         return self._loaded().loglikelihood(prompt, continuations)
-
-
-def _variables(given: _Variables) -> _Variables:
-    if not isinstance(given, Mapping | None):
-        raise arguments.wrong_type("chat_template_kwargs", given, "a dict")
-    if given and "tools" in given:
-        raise ArgumentError("'tools' is an argument of its own, and cannot be in chat_template_kwargs.")
-    return given
 
 
 def _only_one(prompt: Any, refusal: str) -> Any:

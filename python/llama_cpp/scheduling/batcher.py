@@ -16,8 +16,13 @@ from ..tokenizer import Vocabulary
 from ..variant import Variant
 from .prefix_cache import PrefixCache
 from .request import Request
+from .speculation import Speculation
+from .tally import Tally
 
 WORTH_SHARING = 32  # a request waits for another to read this many tokens that both begin with
+MAX_PASSED = 64  # requests that wait so, and that a later one may pass
+# A step's tokens on a CPU while a stream waits for it. From here on, a larger step is hardly more efficient.
+WATCHED_STEP = 128
 MAX_LOGITS_BYTES = 64 << 20  # for one request in a step, as its rows are held twice for a moment
 
 
@@ -29,18 +34,41 @@ class _Stretch(NamedTuple):
     start: int
     tokens: list[int]
     n_wanted: int  # the last ones
+    n_drafted: int = 0  # the last of those, which are guesses
+
+
+class Prefix(NamedTuple):
+    """Tokens with their cache rows, as `_native.Context` gives and takes them."""
+
+    tokens: list[int]
+    rows: NDArray[np.uint8]
+    lost: NDArray[np.int32]
 
 
 class Batcher:
     """Any thread may `submit`, but only one at a time may `step`."""
 
-    def __init__(self, plan: Plan, variant: Variant, vocabulary: Vocabulary, max_idle: int) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        variant: Variant,
+        vocabulary: Vocabulary,
+        tally: Tally,
+        *,
+        max_idle: int,
+        n_expendable: int,
+        speculation: Speculation | None,
+    ) -> None:
         self.plan = plan
+        self._tally = tally
+        self._speculation = speculation
+        on_cpu = len(plan.network.placement.backends) == 1
+        self._watched_step = min(plan.n_ubatch, WATCHED_STEP) if on_cpu else plan.n_ubatch
         self._variant = variant
         self._vocabulary = vocabulary
         self._max_idle = max_idle
         self._max_rows = max(1, MAX_LOGITS_BYTES // (4 * plan.native.output_width))
-        self._cache = PrefixCache(plan.native, plan.n_sequences)
+        self._cache = PrefixCache(plan.native, plan.n_sequences, n_expendable)
         self._waiting: deque[Request] = deque()
         self._running: dict[Request, int] = {}  # each one's sequence, oldest first
         self._set_back: Request | None = None  # did not fit, so it waits until another ends
@@ -52,18 +80,60 @@ class Batcher:
     def requests(self) -> list[Request]:
         return [*self._running, *self._waiting]
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self._running or self._waiting)
+
     def step(self) -> None:
         """Decode the next token of every generation, and a piece of the prompts."""
+        self._begin()
+        if self._follow_adapters():
+            self._admit()
+        if self._running:
+            self._tally.n_running = len(self._running)
+            self._run(self._with_drafts(self._choose()))
+            self._retire()
+        self._end()
+
+    def _begin(self) -> None:
         if self._interrupted:
             self._cache.repair()
         self._interrupted = True
         self._retire()
-        if self._follow_adapters():
-            self._admit()
-        if self._running:
-            self._run(self._choose())
-            self._retire()
+
+    def _end(self) -> None:
+        self._tally.n_running, self._tally.n_cached = len(self._running), self.plan.native.token_count
         self._interrupted = False
+
+    def read_prefix(self, tokens: list[int]) -> Prefix:
+        """As much of `tokens` as the cache holds. This and `write_prefix` take the place of a step."""
+        self._begin()
+        native = self.plan.native
+        seq_id, n_held = self._cache.longest_match(tokens, ())
+        if seq_id is None or not self._follow_adapters() or self._cache.length(seq_id) < n_held:
+            seq_id = n_held = 0
+        prefix = Prefix(
+            tokens[:n_held], native.read_rows(seq_id, 0, n_held), native.seq_marks(seq_id)[1][:n_held]
+        )
+        self._end()
+        return prefix
+
+    def write_prefix(self, prefix: Prefix) -> None:
+        """Put the rows into an idle sequence, if there is room. Else they are computed when needed."""
+        self._begin()
+        tokens, native, busy = prefix.tokens, self.plan.native, set(self._running.values())
+        if (
+            self._follow_adapters()
+            and len(busy) < self.plan.n_sequences
+            and self._cache.longest_match(tokens, busy)[1] < len(tokens) <= self.plan.limit.n_tokens
+            and self._free_room(len(tokens)) == len(tokens)
+        ):
+            seq_id = self._cache.vacate(busy)
+            positions = np.arange(len(tokens), dtype=np.int32)
+            native.restore_rows(seq_id, positions, prefix.rows, prefix.lost.view(np.uint32).tolist())
+            native.set_tokens(seq_id, tokens)
+            self._cache.extend(seq_id, tokens)
+        self._end()
 
     def _unread(self, request: Request) -> int:
         return request.length - self._cache.length(self._running[request])
@@ -97,22 +167,29 @@ class Batcher:
         return True
 
     def _admit(self) -> None:
-        while self._waiting:
-            request = self._waiting[0]
+        place = 0
+        while place < min(len(self._waiting), MAX_PASSED):
+            request = self._waiting[place]
             if request.has_ended() or request in self._running:
-                self._waiting.popleft()
-                continue
-            if self._running and (
-                len(self._running) == self.plan.n_sequences
-                or request is self._set_back
-                or self._is_being_read(request)
-            ):
+                del self._waiting[place]
+            elif self._running and (len(self._running) == self.plan.n_sequences or request is self._set_back):
                 return
-            busy = set(self._running.values())
-            self._running[request] = self._cache.claim(request.tokens[: request.first_wanted], busy)
-            self._waiting.popleft()
-            # Room for all the prompts, so that none is read only to be set back.
-            self._make_room(sum(map(self._unread, self._running)))
+            elif self._is_being_read(request):
+                place += 1
+            else:
+                self._start(request)
+                del self._waiting[place]
+                # Room for all the prompts, so that none is read only to be set back.
+                n_unread = sum(map(self._unread, self._running))
+                if self._free_room(n_unread) < n_unread and self._set_youngest_back():
+                    return
+
+    def _start(self, request: Request) -> None:
+        seq_id = self._cache.claim(request.tokens[: request.first_wanted], set(self._running.values()))
+        self._running[request] = seq_id
+        if request.n_reused is None:
+            request.n_reused = self._cache.length(seq_id)
+            self._tally.n_reused += request.n_reused
 
     def _is_being_read(self, request: Request) -> bool:
         """Whether a running request is about to read what this one could then share."""
@@ -122,12 +199,13 @@ class Batcher:
                 return True
         return False
 
-    def _make_room(self, n_positions: int) -> None:
+    def _free_room(self, n_positions: int) -> int:
+        """Trim idle sequences until that many more fit. Returns how many do."""
         busy = set(self._running.values())
         while (shortfall := self.plan.native.token_count + n_positions - self.plan.n_ctx) > 0:
             if not self._cache.trim(shortfall, busy):
-                self._set_youngest_back()
-                return
+                return n_positions - shortfall
+        return n_positions
 
     def _set_youngest_back(self) -> bool:
         """Its sequence becomes idle. What is trimmed from it is read again later, to the same logits."""
@@ -136,6 +214,7 @@ class Batcher:
         request = self._set_back = next(reversed(self._running))
         self._waiting.appendleft(request)
         del self._running[request]
+        self._tally.n_set_back += 1
         return True
 
     def _choose(self) -> list[_Stretch]:
@@ -144,8 +223,9 @@ class Batcher:
         if readers := [request for request, n_unread in unread.items() if n_unread > 1]:
             # The oldest prompt gets half the room, so it always ends. The rest goes to the shortest first,
             # so that a quick question does not wait for a book.
-            n_ubatch = self.plan.n_ubatch
-            room = max(n_ubatch - (len(unread) - len(readers)), (n_ubatch + 1) // 2)
+            is_awaited = any(request.is_watched and unread[request] == 1 for request in unread)
+            size = self._watched_step if is_awaited else self.plan.n_ubatch
+            room = max(size - (len(unread) - len(readers)), (size + 1) // 2)
             counts.update(dict.fromkeys(readers, 0))
             counts[readers[0]] = min(unread[readers[0]], (room + 1) // 2)
             room -= counts[readers[0]]
@@ -161,6 +241,22 @@ class Batcher:
         end = min(start + n_tokens, request.first_wanted + self._max_rows)
         return _Stretch(request, seq_id, start, request.tokens[start:end], max(0, end - request.first_wanted))
 
+    def _with_drafts(self, stretches: list[_Stretch]) -> list[_Stretch]:
+        """Guesses get what room is left in the step and in the cache, so they never set a request back."""
+        if self._speculation is None:
+            return stretches
+        n_tokens = sum(len(stretch.tokens) for stretch in stretches)
+        size = min(self._speculation.step_size, self.plan.n_ubatch)
+        room = self._free_room(size) - n_tokens if n_tokens < size else 0
+        drafts = self._speculation.draft(
+            [stretch.request for stretch in stretches if len(stretch.tokens) == stretch.n_wanted == 1], room
+        )
+        return [
+            _Stretch(request, seq_id, start, tokens + draft, n_wanted + len(draft), len(draft))
+            for request, seq_id, start, tokens, n_wanted, _ in stretches
+            for draft in [drafts.get(request, [])]
+        ]
+
     def _run(self, stretches: list[_Stretch]) -> None:
         try:
             logits = self._decode(stretches)
@@ -168,22 +264,44 @@ class Batcher:
             self._give_way(error, sum(len(stretch.tokens) for stretch in stretches))
             return
         row = 0
-        for request, seq_id, _, tokens, n_wanted in stretches:
-            if n_wanted:
+        for stretch in stretches:
+            request, seq_id, _, tokens, n_wanted, n_drafted = stretch
+            n_wrong = n_drafted
+            if n_wanted and not request.has_ended():
                 try:
-                    request.accept(logits[row : row + n_wanted], self._vocabulary)
-                except (LlamaError, MemoryError) as error:
+                    n_wrong -= self._deliver(stretch, logits[row : row + n_wanted])
+                except request.own_errors as error:
                     request.error = error.with_traceback(None)  # its frames would keep the cache alive
-                row += n_wanted
+            row += n_wanted
             # Only now, so that a token whose logits were lost counts as unread.
-            self._cache.extend(seq_id, tokens)
+            self._cache.extend(seq_id, tokens[: len(tokens) - n_wrong])
+            if n_wrong:
+                self._cache.drop_unrecorded(seq_id)
+            self._tally.n_computed += len(tokens)
+
+    def _deliver(self, stretch: _Stretch, logits: NDArray[np.float32]) -> int:
+        """Give the request its rows, up to the first wrong guess. Returns how many guesses were right."""
+        request, n_drafted, n_right = stretch.request, stretch.n_drafted, 0
+        length, n_sure = request.length, len(logits) - n_drafted
+        request.accept(logits[:n_sure], self._vocabulary)
+        if self._speculation and n_drafted:
+            for guess, row in zip(stretch.tokens[-n_drafted:], logits[n_sure:], strict=True):
+                if request.has_ended() or request.tokens[request.length - 1] != guess:
+                    break
+                request.accept(row[None], self._vocabulary)
+                n_right += 1
+            self._speculation.learn(request, n_drafted, n_right)
+            self._tally.n_drafted += n_drafted
+            self._tally.n_guessed += n_right
+        self._tally.n_generated += request.length - length
+        return n_right
 
     def _decode(self, stretches: list[_Stretch]) -> NDArray[np.float32]:
         tokens: list[int] = []
         positions: list[int] = []
         seq_ids: list[int] = []
         wanted: list[bool] = []
-        for _, seq_id, start, stretch, n_wanted in stretches:
+        for _, seq_id, start, stretch, n_wanted, _ in stretches:
             tokens += stretch
             positions += range(start, start + len(stretch))
             seq_ids += [seq_id] * len(stretch)

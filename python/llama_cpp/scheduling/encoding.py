@@ -86,6 +86,10 @@ class EncoderBatcher:
     def requests(self) -> list[Request]:
         return list(self._waiting)
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._waiting
+
     def step(self) -> None:
         if not self._waiting:
             return

@@ -21,7 +21,9 @@ class PrefixCache:
     sequence holds at least what its record says, and `repair` can cut off the rest.
     """
 
-    def __init__(self, context: _native.Context, n_sequences: int) -> None:
+    def __init__(self, context: _native.Context, n_sequences: int, n_expendable: int) -> None:
+        """A prompt takes over an idle sequence if that loses no more than `n_expendable` tokens by it."""
+        self._n_expendable = n_expendable
         self._context = context
         self._n_sequences = n_sequences
         self._held: OrderedDict[int, list[int]] = OrderedDict()  # the least recently used comes first
@@ -33,17 +35,20 @@ class PrefixCache:
         """Record tokens that were decoded."""
         self._held[seq_id].extend(tokens)
 
+    def drop_unrecorded(self, seq_id: int) -> None:
+        self._context.seq_rm(seq_id, self.length(seq_id), -1)
+
     def touch(self, seq_id: int) -> None:
         self._held.move_to_end(seq_id)
 
     def repair(self) -> None:
-        for seq_id, held in self._held.items():
-            self._context.seq_rm(seq_id, len(held), -1)
+        for seq_id in self._held:
+            self.drop_unrecorded(seq_id)
 
     def claim(self, prefix: list[int], busy: Collection[int]) -> int:
         """An idle sequence, made to hold as much of `prefix` as any sequence has."""
-        source, n_shared = self._longest_match(prefix, busy)
-        if source is not None and source not in busy and self.length(source) <= n_shared + 1:
+        source, n_shared = self.longest_match(prefix, busy)
+        if source is not None and source not in busy and self.length(source) <= n_shared + self._n_expendable:
             target = source  # goes on from where it is, or repeats its last token for the logits
         else:
             target = self._least_useful(busy)
@@ -57,17 +62,21 @@ class PrefixCache:
         self.touch(target)
         return target
 
-    def _longest_match(self, prefix: list[int], busy: Collection[int]) -> tuple[int | None, int]:
+    def longest_match(self, prefix: list[int], busy: Collection[int]) -> tuple[int | None, int]:
         best, n_best = None, 0
         for seq_id, held in self._held.items():
             # Most sequences fail this quick test, which any that is as good as the best passes.
             if len(held) < n_best or (n_best and held[n_best - 1] != prefix[n_best - 1]):
                 continue
             n_common = _common_length(held, prefix)
-            can_go_on = seq_id not in busy and len(held) <= n_common + 1
+            can_go_on = seq_id not in busy and len(held) <= n_common + self._n_expendable
             if n_common > n_best or (n_common == n_best > 0 and can_go_on):
                 best, n_best = seq_id, n_common
         return best, n_best
+
+    def vacate(self, busy: Collection[int]) -> int:
+        """An idle sequence, emptied."""
+        return self.claim([], busy)
 
     def _least_useful(self, busy: Collection[int]) -> int:
         idle = [seq_id for seq_id in self._held if seq_id not in busy]

@@ -5,27 +5,28 @@ moves the request on with a single assignment.
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..completion import Completion, FinishReason, Piece
-from ..errors import ArgumentError, ContextFullError, EngineError
+from ..errors import ArgumentError, ContextFullError, EngineError, LlamaError
 from ..plan import Limit
-from ..sampling import Sampling, TokenLogprob, log_softmax_at, token_logprobs
+from ..sampling import TokenLogprob, log_softmax_at, token_logprobs
 from ..tokenizer import Vocabulary
-from .reading import Reader, Reading
-from .withholding import Withheld, next_piece
 
 
 class Request(ABC):
+    # What `accept` raises on its own account. Anything else is for the thread that drives, as Ctrl-C is.
+    own_errors: tuple[type[Exception], ...] = (LlamaError, MemoryError)
+
     def __init__(self, prompt: list[int]) -> None:
         if not prompt:
             raise ArgumentError("The prompt has no tokens, so there is nothing to continue.")
         self.tokens = prompt  # only the first `length` count
         self.error: Exception | None = None
         self.cancelled = False
+        self.is_watched = False  # someone reads it as it is made
+        self.n_reused: int | None = None  # tokens that the cache held when it first ran
 
     @property
     @abstractmethod
@@ -40,6 +41,11 @@ class Request(ABC):
     @property
     @abstractmethod
     def complete(self) -> bool: ...
+
+    @property
+    def n_to_come(self) -> int:
+        """The most tokens that it may still add to its own."""
+        return 0
 
     @abstractmethod
     def accept(self, logits: NDArray[np.float32], vocabulary: Vocabulary) -> None:
@@ -107,6 +113,35 @@ class Scoring(Request):
         self._n_filled = rows.stop
 
 
+class Echo(Request):
+    """Finds what a generation's `logprobs` would hold for each of the prompt's tokens but the first."""
+
+    def __init__(self, prompt: list[int], n_top: int) -> None:
+        super().__init__(prompt)
+        self._n_top = n_top
+        self.logprobs: list[TokenLogprob] = []
+
+    @property
+    def length(self) -> int:
+        return len(self.tokens) - 1
+
+    @property
+    def first_wanted(self) -> int:
+        return len(self.logprobs)
+
+    @property
+    def complete(self) -> bool:
+        return len(self.logprobs) == self.length
+
+    def accept(self, logits: NDArray[np.float32], vocabulary: Vocabulary) -> None:
+        first = len(self.logprobs) + 1
+        targets = zip(logits, self.tokens[first : first + len(logits)], strict=True)
+        try:
+            self.logprobs += [token_logprobs(row, token, self._n_top) for row, token in targets]
+        except ArgumentError as error:
+            raise unusable(error) from None
+
+
 def score(
     logits: NDArray[np.float32], targets: NDArray[np.int32]
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
@@ -114,119 +149,8 @@ def score(
     try:
         return log_softmax_at(logits, targets), logits.argmax(axis=1) == targets
     except ArgumentError as error:
-        raise _unusable(error) from None
+        raise unusable(error) from None
 
 
-def _unusable(error: ArgumentError) -> EngineError:
+def unusable(error: ArgumentError) -> EngineError:
     return EngineError(f"The model's output is not usable; its weights may be damaged. {error}")
-
-
-class Progress(NamedTuple):
-    length: int
-    n_pieces: int
-    withheld: Withheld
-    finish_reason: FinishReason | None
-
-
-class Generation(Request):
-    """Draws tokens until one ends the text. With `trim_space`, a space that opens the text is left out."""
-
-    def __init__(
-        self,
-        prompt: list[int],
-        sampling: Sampling,
-        reader: Reader,
-        limit: Limit,
-        *,
-        trim_space: bool,
-        shows_thoughts: bool = False,
-    ) -> None:
-        super().__init__(prompt)
-        self._n_prompt = len(prompt)
-        room = limit.n_tokens - len(prompt)
-        if room <= 0:
-            raise ContextFullError(
-                f"The prompt has {len(prompt)} tokens, but the context holds {limit.n_tokens}, "
-                f"the reply included. {limit.advice}"
-            )
-        self._max_tokens = room if sampling.max_tokens is None else min(room, sampling.max_tokens)
-        self._sampler = sampling.make_sampler()
-        self._penalty_window = sampling.penalty_window
-        self._stops = sampling.stop
-        self._n_top = sampling.logprobs
-        self._logprobs: list[TokenLogprob] = []
-        self._trim_space = trim_space
-        self._shows_thoughts = shows_thoughts
-        self._reader = reader
-        self._n_fed: int | None = 0  # `None` while the reader is in use
-        self.pieces: list[str] = []  # only the first `progress.n_pieces` count
-        self.progress = Progress(len(prompt), 0, Withheld(), None if self._max_tokens else "length")
-
-    @property
-    def length(self) -> int:
-        return self.progress.length
-
-    @property
-    def first_wanted(self) -> int:
-        return self.progress.length - 1
-
-    @property
-    def complete(self) -> bool:
-        return self.progress.finish_reason is not None
-
-    def accept(self, logits: NDArray[np.float32], vocabulary: Vocabulary) -> None:
-        length, n_pieces, withheld, _ = self.progress
-        index = length - self._n_prompt
-        self._take_reader(index, vocabulary)
-        recent = self.tokens[max(0, length - self._penalty_window) : length]
-        allowed = self._reader.allowed()
-        try:
-            token = self._sampler.sample(logits[0], recent, index, allowed)
-            if self._n_top is not None:
-                self._logprobs[index:] = [token_logprobs(logits[0], token, self._n_top)]
-        except ArgumentError as error:
-            raise _unusable(error) from None
-
-        answer, thought, is_end = self._feed(token, index, vocabulary)
-        is_last = is_end or index + 1 == self._max_tokens
-        piece, withheld, met_stop = next_piece(withheld, answer, self._stops, is_last=is_last)
-        reason: FinishReason | None = "stop" if is_end or met_stop else "length" if is_last else None
-        pieces = [piece] if piece else []
-        if self._shows_thoughts:
-            thoughts = [Piece._of_thought(thought)] if thought else []
-            pieces = [*thoughts, *map(Piece, pieces)]
-
-        self.tokens[length:] = [token]
-        self.pieces[n_pieces:] = pieces
-        self._n_fed = index + 1
-        self.progress = Progress(length + 1, n_pieces + len(pieces), withheld, reason)
-
-    def _take_reader(self, n_tokens: int, vocabulary: Vocabulary) -> None:
-        """Leave the reader after `n_tokens` tokens, wherever an interrupted step had taken it."""
-        n_fed, self._n_fed = self._n_fed, None
-        if n_fed != n_tokens:
-            self._reader.restart()
-            for index in range(n_tokens):
-                self._reader.allowed()
-                self._feed(self.tokens[self._n_prompt + index], index, vocabulary)
-
-    def _feed(self, token: int, index: int, vocabulary: Vocabulary) -> Reading:
-        is_end = token in vocabulary.eog
-        data = b"" if is_end else vocabulary.token_bytes(token)
-        if index == 0 and self._trim_space:
-            data = data.removeprefix(b" ")
-        reading = self._reader.feed(token, data, is_last=is_end or index + 1 == self._max_tokens)
-        return reading._replace(ends_reply=True) if is_end else reading
-
-    def completion(self) -> Completion:
-        length, n_pieces, _, reason = self.progress
-        assert reason is not None
-        tokens = self.tokens[self._n_prompt : length]
-        calls = self._reader.tool_calls(self.tokens[:length])
-        if calls and reason == "stop":
-            reason = "tool_calls"
-        completion = Completion._create("".join(self.pieces[:n_pieces]), tokens, reason, self._n_prompt)
-        completion.reasoning = self._reader.reasoning()
-        completion.tool_calls = calls
-        completion.logprobs = None if self._n_top is None else self._logprobs[: len(tokens)]
-        return completion

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
+from typing import TypeVar
 
 from .. import forking
 from ..constants import PoolingType
@@ -20,6 +21,10 @@ from ..variant import Variant
 from .batcher import Batcher
 from .encoding import EncoderBatcher
 from .request import Request
+from .speculation import Speculation
+from .tally import Tally
+
+_Result = TypeVar("_Result")
 
 DEFAULT_SEQUENCES = 64
 MAX_IDLE_POSITIONS = 8192  # kept for their prefixes when n_ctx sets no bound
@@ -27,11 +32,23 @@ _RECHECK_SECONDS = 0.25  # in case Ctrl-C stopped a driver before it had woken t
 
 
 class Scheduler:
-    """With `embeds`, its requests get each token's embedding in place of its logits."""
+    """With `embeds`, its requests get each token's embedding in place of its logits.
+
+    A prompt may cost an idle sequence its last `n_expendable` tokens, rather than start another.
+    """
 
     def __init__(
-        self, network: Network, vocabulary: Vocabulary, params: ContextParams, *, embeds: bool = False
+        self,
+        network: Network,
+        vocabulary: Vocabulary,
+        params: ContextParams,
+        *,
+        embeds: bool = False,
+        speculation: Speculation | None = None,
+        n_expendable: int = 1,
     ) -> None:
+        self.tally = Tally()
+        self._speculation, self._n_expendable = speculation, n_expendable
         self._variant = Variant(gives="hidden" if embeds else "logits")
         self._source: tuple[Network, Vocabulary] | None = (network, vocabulary)
         self._params = params
@@ -54,7 +71,7 @@ class Scheduler:
     def close(self) -> None:
         """A step in flight keeps the context until it ends."""
         with self._opening:
-            self._source = self._batcher = None
+            self._source = self._batcher = self._speculation = None
 
     def _open(self) -> Batcher | EncoderBatcher:
         if batcher := self._batcher:
@@ -70,7 +87,15 @@ class Scheduler:
                 # Texts to embed seldom go on from earlier ones.
                 max_idle = 0 if self._variant.gives == "hidden" else params.n_ctx or MAX_IDLE_POSITIONS
                 if network.is_causal:
-                    self._batcher = Batcher(plan, self._variant, vocabulary, max_idle)
+                    self._batcher = Batcher(
+                        plan,
+                        self._variant,
+                        vocabulary,
+                        self.tally,
+                        max_idle=max_idle,
+                        n_expendable=self._n_expendable,
+                        speculation=self._speculation,
+                    )
                 else:
                     self._batcher = EncoderBatcher(plan, self._variant, vocabulary)
             return self._batcher
@@ -87,6 +112,33 @@ class Scheduler:
     @property
     def pooling_type(self) -> PoolingType:
         return self._open().plan.pooling_type
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether a step would find nothing to do, not even an ended request to retire."""
+        return (batcher := self._batcher) is None or batcher.is_idle
+
+    @property
+    def n_unended(self) -> int:
+        batcher = self._batcher
+        return sum(not request.has_ended() for request in batcher.requests()) if batcher else 0
+
+    def between_steps(self, action: Callable[[Batcher], _Result]) -> _Result:
+        """Call `action` while no step runs. Another thread's call may keep it waiting until that ends."""
+        self._refuse_reentry()
+        try:
+            with self._driving:
+                batcher = self._open()
+                assert isinstance(batcher, Batcher)
+                return action(batcher)
+        finally:
+            self._wake(everyone=True)
+
+    def _refuse_reentry(self) -> None:
+        if threading.get_ident() in self._sleepers:
+            raise EngineError(
+                "A signal handler, finalizer or callback cannot run the model whose call it interrupted."
+            )
 
     def submit(self, request: Request) -> None:
         """From now on every step works on it, until it ends or is cancelled."""
@@ -108,9 +160,8 @@ class Scheduler:
 
     def wait(self, is_ready: Callable[[], bool]) -> None:
         """Return once `is_ready()`. Any thread may call it, and it must hold when its request has ended."""
+        self._refuse_reentry()
         thread = threading.get_ident()
-        if thread in self._sleepers:
-            raise EngineError("A signal handler or finalizer cannot run the model whose call it interrupted.")
         while not is_ready():
             bell: SimpleQueue[None] = SimpleQueue()
             try:
