@@ -111,6 +111,24 @@ def test_a_long_prompt_is_read_beside_other_requests(tiny_gguf, endless):
     assert all(len(seq_ids) <= 16 and seq_ids.count(0) == 1 for seq_ids, _, _ in spy.batches)
 
 
+def test_a_stream_waits_for_a_small_piece_of_a_prompt_at_a_time(tiny_gguf, endless):
+    model, spy = spied(tiny_gguf)
+    with model.stream([1]) as talking:
+        next(talking)
+        model.eval(random_tokens(300))
+    model.eval(random_tokens(300, 1))
+    assert [len(seq_ids) for seq_ids, _, _ in spy.batches] == [1, 128, 128, 47, 300]
+
+
+def test_a_request_that_waits_for_a_shared_prefix_holds_up_no_other(tiny_gguf, endless):
+    model, spy = spied(tiny_gguf, n_ubatch=16)
+    streams = [model.stream([*random_tokens(300), i], max_tokens=1) for i in range(2)]
+    assert model.generate([2, 3], max_tokens=1) == "a"
+    assert len(spy.batches) == 1
+    assert [list(stream) for stream in streams] == [["a"], ["a"]]
+    assert spy.take_count() < 302 + 2 + batcher.WORTH_SHARING
+
+
 def test_a_flow_of_short_prompts_does_not_starve_a_long_one(tiny_gguf, endless):
     model = Model(tiny_gguf, n_ubatch=8)
     long = model.stream(random_tokens(100), max_tokens=1)

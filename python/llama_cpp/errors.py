@@ -45,6 +45,10 @@ class GrammarError(LlamaError, ValueError):
     """A grammar, regex or schema cannot be used, or a token does not fit it."""
 
 
+class MissingExtraError(LlamaError, ImportError):
+    """A feature needs a library that one of the package's extras installs."""
+
+
 class ModelFileError(LlamaError, ValueError):
     """A file is not a whole, valid model."""
 

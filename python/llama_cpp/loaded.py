@@ -72,6 +72,10 @@ class Loaded:
         assert self._embedder is not None
         return self._embedder
 
+    def schedulers(self) -> list[Scheduler]:
+        """Those that can be used, the model's main one first."""
+        return [self.scheduler, self.embedder] if self.weights().has_logits else [self.embedder]
+
     @property
     def n_vocab(self) -> int:
         return self.network.hyperparams.n_vocab if self.network else self.vocabulary.n_vocab

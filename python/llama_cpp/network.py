@@ -82,8 +82,12 @@ class Network:
         self._fingerprint = self._fingerprint or fingerprint(self.file)
         return self._fingerprint
 
+    @property
+    def has_logits(self) -> bool:
+        return self.is_causal and self._has_head
+
     def require_logits(self, way_out: str = "Call embed.") -> None:
-        if not (self.is_causal and self._has_head):
+        if not self.has_logits:
             raise UnsupportedError(
                 f"'{self.file.path.name}' is an encoder ({self._architecture.name}): it gives embeddings, "
                 f"and no logits or text. {way_out}"

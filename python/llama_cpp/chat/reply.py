@@ -60,7 +60,7 @@ def _matchers(
     def calls_to(names: list[str]) -> Matcher:
         rules = Rules(vocabulary)
         call = rules.choice(syntax.call_rule(rules, name, tools.schemas[name]) for name in names)
-        several = syntax.calls_rule(rules, call, is_one=tools.chosen is not None)
+        several = syntax.calls_rule(rules, call, is_one=tools.is_single or tools.chosen is not None)
         start = f"{syntax.thought_rule(rules, situation)} {several}"
         return rules.grammar(start)._matcher(vocabulary, trim_space=trim_space)
 

@@ -21,6 +21,7 @@ class Tools(NamedTuple):
     schemas: dict[str, Schema]  # of each one's arguments, by name
     choice: Literal["auto", "none", "required"] = "auto"
     chosen: str | None = None  # the one that is required
+    is_single: bool = False  # whether a reply that must call does so only once
 
     def filled(self) -> list[dict[str, Any]]:
         """The definitions with the keys that OpenAI lets a caller leave out."""

@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     sampling.add_arguments(parser, n_predict=-1)
     engine.add_arguments(parser)
+    engine.add_draft_arguments(parser)
 
 
 def _json_object(text: str) -> dict[str, Any]:

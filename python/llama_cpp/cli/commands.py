@@ -14,11 +14,24 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import LlamaError
-from . import bench, chat, convert, doctor, embed, generate, info, perplexity, quantize, tokenize
+from . import (
+    batch,
+    bench,
+    chat,
+    convert,
+    doctor,
+    embed,
+    generate,
+    info,
+    perplexity,
+    quantize,
+    serve,
+    tokenize,
+)
 from .output import PROGRAM, note
 from .wording import in_flags
 
-COMMANDS = [generate, chat, embed, tokenize, info, convert, quantize, perplexity, bench, doctor]
+COMMANDS = [generate, chat, embed, batch, serve, tokenize, info, convert, quantize, perplexity, bench, doctor]
 
 EXIT_ERROR, EXIT_USAGE = 1, 2
 EXIT_BROKEN_PIPE = 141  # what a shell reports for a program that SIGPIPE ended

@@ -8,6 +8,7 @@ from .. import arguments, gpus
 from ..errors import ArgumentError
 from ..model import Model
 from ..overrides import Scalar
+from ..scheduling.speculation import DEFAULT_DRAFT
 from . import options
 from .output import note
 
@@ -33,6 +34,7 @@ _OVERRIDE_TYPES: dict[str, Callable[[str], Scalar]] = {
 FLAGS = {name: "--" + name.replace("_", "-") for name, _, _ in _ROPE_FIELDS} | {
     "n_ctx": "-c",
     "n_threads": "-t",
+    "n_draft": "--draft-max",
     "n_gpu_layers": "-ngl",
     "main_gpu": "-mg",
     "tensor_split": "-ts",
@@ -77,6 +79,28 @@ def add_arguments(
     lora.add_argument("--lora-scaled", type=_scaled_path, metavar="PATH:SCALE", help="with a scale", **shared)
     add_gpu_arguments(parser)
     _add_rope(parser)
+
+
+def add_draft_arguments(parser: argparse.ArgumentParser) -> None:
+    draft = parser.add_argument_group("speculative decoding", "It changes the speed, and never the text.")
+    draft.add_argument(
+        "-md", "--draft", metavar="ngram|SOURCE", help="guess from the text so far, or with a smaller model"
+    )
+    draft.add_argument(
+        "--draft-max",
+        type=int,
+        default=DEFAULT_DRAFT,
+        metavar="N",
+        help="the most tokens to guess at once (default %(default)s)",
+    )
+
+
+def _draft_fields(args: argparse.Namespace) -> dict[str, Any]:
+    if (draft := getattr(args, "draft", None)) is None:
+        return {}
+    if draft != "ngram":
+        draft = Model(draft, cache_dir=args.cache_dir, **machine_fields(args))
+    return {"draft": draft, "n_draft": args.draft_max}
 
 
 def add_gpu_arguments(parser: argparse.ArgumentParser) -> None:
@@ -178,6 +202,7 @@ def open_model(args: argparse.Namespace, **fields: Any) -> Model:
         kv_overrides=dict(args.override_kv),
         **machine_fields(args),
         **_rope_fields(args),
+        **_draft_fields(args),
         **options.source_options(args),
         **fields,
     )

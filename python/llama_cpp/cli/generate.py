@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_text(parser, "PROMPT", "the text to continue")
     sampling.add_arguments(parser, n_predict=256)
     engine.add_arguments(parser)
+    engine.add_draft_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -21,6 +21,12 @@ def source_options(args: argparse.Namespace) -> dict[str, Any]:
     return {"revision": args.revision, "cache_dir": args.cache_dir}
 
 
+def source_name(source: str) -> str:
+    """What to call the model before others, who need not learn where its file is."""
+    is_local = any(Path(expanded(text)).exists() for text in (source, source.rpartition(":")[0]) if text)
+    return Path(expanded(source)).absolute().name.removesuffix(".gguf") if is_local else source
+
+
 def add_text(parser: argparse.ArgumentParser, name: str, meaning: str) -> None:
     parser.add_argument("text", metavar=name, nargs="?", help=f"{meaning}; - is standard input")
     parser.add_argument("-f", "--file", type=Path, help=f"read {name} from this file")

@@ -12,6 +12,9 @@ _FLAGS = {
     "n_thread": "-t",
     "allow_requantize": "--allow-requantize",
     "imatrix": "--imatrix",
+    "api_key": "--api-key",
+    "max_queue": "--max-queue",
+    "max_body_bytes": "--max-body-bytes",
 }
 _PHRASES = {
     "pass token=..., set": "set",
@@ -22,6 +25,7 @@ _PHRASES = {
     "pass this to apply_lora_from_file": "pass this with --lora",
     "Call embed.": "Run 'llama-cpp embed'.",
     "Call Model.embed, or pass ContextParams(embeddings=True).": "Run 'llama-cpp embed'.",
+    "draft='ngram'": "--draft ngram",
     "truncate=True": "--truncate",
     "A token id in logit_bias": "A token id in --logit-bias",
 }

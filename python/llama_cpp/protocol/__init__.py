@@ -1,6 +1,6 @@
 """OpenAI's requests and replies, as plain dicts. The server, batch jobs and `Llama` all use this."""
 
-from .bodies import ENDPOINTS, parse_body, read_call
+from .bodies import ENDPOINTS, MAX_BODY_BYTES, MAX_QUEUE, parse_body, read_call
 from .call import Call, Json, StreamedCall
 from .chat import ChatCall
 from .embedding import EmbeddingCall
@@ -9,6 +9,8 @@ from .text import Prompt, TextCall
 
 __all__ = [
     "ENDPOINTS",
+    "MAX_BODY_BYTES",
+    "MAX_QUEUE",
     "Call",
     "ChatCall",
     "EmbeddingCall",

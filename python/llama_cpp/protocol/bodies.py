@@ -15,6 +15,8 @@ from .embedding import EmbeddingCall
 from .fields import MAX_TOP_LOGPROBS, count, flag
 from .text import Prompt, TextCall
 
+MAX_BODY_BYTES = 8 << 20  # these two are the server's defaults
+MAX_QUEUE = 256
 MAX_ITEMS = 2048  # texts to embed, or prompts times n
 DEFAULT_TEXT_TOKENS = 16  # OpenAI's
 
@@ -67,8 +69,9 @@ def _object(body: Json, name: str) -> Json:
 
 def _items(body: Json, name: str, most: int) -> list[Any]:
     """A text, token ids, or a list of either."""
-    given = _required(body, name)
-    items = given if arguments.is_many(given) else [given]
+    if not isinstance(given := _required(body, name), str | list):
+        raise arguments.wrong_type(name, given, "a text, token ids, or a list of either")
+    items: list[Any] = list(given) if arguments.is_many(given) else [given]
     if len(items) > most:
         raise ArgumentError(f"{name} has {len(items):,} items, but this request may have {most:,}.")
     return items

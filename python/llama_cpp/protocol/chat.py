@@ -81,6 +81,7 @@ class ChatCall(StreamedCall):
         *,
         parallel_calls: bool = True,
     ) -> None:
+        tools = tools._replace(is_single=not parallel_calls)
         choices = [
             _ChatChoice(
                 index,

@@ -77,9 +77,8 @@ class Scheduler:
         if batcher := self._batcher:
             return batcher
         with self._opening:
-            if self._source is None:
-                raise ClosedError("The model is closed.")
-            if self._batcher is None:
+            self.check_open()
+            if self._source and self._batcher is None:
                 network, vocabulary = self._source
                 params = self._params
                 n_sequences = params.n_seq_max if params.n_seq_max > 1 else DEFAULT_SEQUENCES
@@ -98,6 +97,7 @@ class Scheduler:
                     )
                 else:
                     self._batcher = EncoderBatcher(plan, self._variant, vocabulary)
+            assert self._batcher
             return self._batcher
 
     @property
@@ -122,6 +122,19 @@ class Scheduler:
     def n_unended(self) -> int:
         batcher = self._batcher
         return sum(not request.has_ended() for request in batcher.requests()) if batcher else 0
+
+    def check_open(self) -> None:
+        if self._source is None:
+            raise ClosedError("The model is closed.")
+
+    def fail_all(self, error: Exception) -> None:
+        """End every request, and start again with a new context."""
+        with self._driving, self._opening:
+            batcher, self._batcher = self._batcher, None
+            self.tally.n_running = self.tally.n_cached = 0
+        for request in batcher.requests() if batcher else ():
+            if not request.has_ended():
+                request.error = error
 
     def between_steps(self, action: Callable[[Batcher], _Result]) -> _Result:
         """Call `action` while no step runs. Another thread's call may keep it waiting until that ends."""
