@@ -1,5 +1,8 @@
 """Run GGUF language models. The names in `__all__` are public, and all else is private."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from ._native import GGML_VERSION
 from .batch import Batch
 from .candidates import TokenData, TokenDataArray
@@ -116,6 +119,7 @@ from .errors import (
     FileAccessError,
     GrammarError,
     LlamaError,
+    MissingExtraError,
     ModelFileError,
     ModelNotFoundError,
     OutOfMemoryError,
@@ -143,9 +147,88 @@ from .quantizing import ModelQuantizeParams, model_quantize
 from .stream import Stream
 from .timings import Timings
 
+if TYPE_CHECKING:
+    from .compat.tokenizer import llama_model_get_vocab, llama_token_to_piece
+    from .llama import (
+        BaseLlamaCache,
+        Llama,
+        LlamaCache,
+        LlamaDiskCache,
+        LlamaDraftModel,
+        LlamaGrammar,
+        LlamaRAMCache,
+        LlamaState,
+        LlamaTokenizer,
+        LogitsProcessor,
+        LogitsProcessorList,
+        StoppingCriteria,
+        StoppingCriteriaList,
+    )
+    from .llama_types import (
+        ChatCompletion,
+        ChatCompletionChunk,
+        ChatCompletionFunction,
+        ChatCompletionFunctionCall,
+        ChatCompletionMessage,
+        ChatCompletionMessageToolCall,
+        ChatCompletionNamedToolChoice,
+        ChatCompletionRequestAssistantMessage,
+        ChatCompletionRequestFunctionMessage,
+        ChatCompletionRequestMessage,
+        ChatCompletionRequestResponseFormat,
+        ChatCompletionRequestSystemMessage,
+        ChatCompletionRequestToolMessage,
+        ChatCompletionRequestUserMessage,
+        ChatCompletionResponseChoice,
+        ChatCompletionResponseMessage,
+        ChatCompletionStreamResponse,
+        ChatCompletionStreamResponseChoice,
+        ChatCompletionStreamResponseDelta,
+        ChatCompletionTool,
+        ChatCompletionToolChoiceOption,
+        ChatCompletionToolFunction,
+        CompletionChoice,
+        CompletionChunk,
+        CompletionLogprobs,
+        CompletionUsage,
+        CreateChatCompletionResponse,
+        CreateChatCompletionStreamResponse,
+        CreateCompletionResponse,
+        CreateCompletionStreamResponse,
+        CreateEmbeddingResponse,
+        Embedding,
+        EmbeddingUsage,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        """llama-cpp-python's names and modules are imported on first use, to keep start-up short."""
+        if name in _COMPAT_MODULES:
+            return importlib.import_module(f".{name}", __name__)
+        if name in __all__:
+            for home in (".llama_types", ".llama", ".compat.tokenizer"):
+                if value := getattr(importlib.import_module(home, __name__), name, None):
+                    globals()[name] = value
+                    return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+_COMPAT_MODULES = (
+    "llama",
+    "llama_cache",
+    "llama_grammar",
+    "llama_speculative",
+    "llama_tokenizer",
+    "llama_types",
+)
+
 __version__ = "0.1.0"
 VERSION = __version__
 LLAMA_CPP_VERSION = GGML_VERSION
+llama_supports_gpu_offload = supports_gpu_offload
 
 __all__ = [
     "GGML_TYPE_BF16",
@@ -251,20 +334,65 @@ __all__ = [
     "VERSION",
     "ArgumentError",
     "ArgumentTypeError",
+    "BaseLlamaCache",
     "Batch",
+    "ChatCompletion",
+    "ChatCompletionChunk",
+    "ChatCompletionFunction",
+    "ChatCompletionFunctionCall",
+    "ChatCompletionMessage",
+    "ChatCompletionMessageToolCall",
+    "ChatCompletionNamedToolChoice",
+    "ChatCompletionRequestAssistantMessage",
+    "ChatCompletionRequestFunctionMessage",
+    "ChatCompletionRequestMessage",
+    "ChatCompletionRequestResponseFormat",
+    "ChatCompletionRequestSystemMessage",
+    "ChatCompletionRequestToolMessage",
+    "ChatCompletionRequestUserMessage",
+    "ChatCompletionResponseChoice",
+    "ChatCompletionResponseMessage",
+    "ChatCompletionStreamResponse",
+    "ChatCompletionStreamResponseChoice",
+    "ChatCompletionStreamResponseDelta",
+    "ChatCompletionTool",
+    "ChatCompletionToolChoiceOption",
+    "ChatCompletionToolFunction",
     "ChatTemplateError",
     "ClosedError",
     "Completion",
+    "CompletionChoice",
+    "CompletionChunk",
+    "CompletionLogprobs",
+    "CompletionUsage",
     "Context",
     "ContextFullError",
     "ContextParams",
+    "CreateChatCompletionResponse",
+    "CreateChatCompletionStreamResponse",
+    "CreateCompletionResponse",
+    "CreateCompletionStreamResponse",
+    "CreateEmbeddingResponse",
     "DownloadError",
+    "Embedding",
+    "EmbeddingUsage",
     "EngineError",
     "FileAccessError",
     "Grammar",
     "GrammarElement",
     "GrammarError",
+    "Llama",
+    "LlamaCache",
+    "LlamaDiskCache",
+    "LlamaDraftModel",
     "LlamaError",
+    "LlamaGrammar",
+    "LlamaRAMCache",
+    "LlamaState",
+    "LlamaTokenizer",
+    "LogitsProcessor",
+    "LogitsProcessorList",
+    "MissingExtraError",
     "Model",
     "ModelFileError",
     "ModelKVOverride",
@@ -274,6 +402,8 @@ __all__ = [
     "OutOfMemoryError",
     "Params",
     "SessionFileError",
+    "StoppingCriteria",
+    "StoppingCriteriaList",
     "Stream",
     "Timings",
     "TokenData",
@@ -284,6 +414,9 @@ __all__ = [
     "backend_init",
     "generate",
     "init_backend",
+    "llama_model_get_vocab",
+    "llama_supports_gpu_offload",
+    "llama_token_to_piece",
     "max_devices",
     "model_quantize",
     "numa_init",

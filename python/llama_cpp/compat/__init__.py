@@ -1,0 +1,1 @@
+"""llama-cpp-python's `Llama`, as a layer over `Model`, its scheduler and `protocol`."""
