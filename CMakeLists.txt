@@ -23,6 +23,7 @@ pybind11_add_module(_native NO_EXTRAS
     src/context.cpp
     src/kv_cache.cpp
     src/kv_edits.cpp
+    src/kv_states.cpp
     src/kv_windows.cpp
     src/sampler.cpp
     src/sentencepiece.cpp

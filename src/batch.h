@@ -11,6 +11,9 @@ constexpr int32_t kMaxSequenceId = 65535;
 
 void check_sequence_id(int32_t id);
 
+// How long recurrent layers keep their state after a token, if it is not its sequence's last.
+enum class Keep : uint8_t { kNot, kUntilNextDecode, kAsCheckpoint };
+
 class Batch {
 public:
     struct Sequences {
@@ -40,6 +43,7 @@ public:
     const std::vector<float> embeddings;
     const std::vector<int32_t> positions;
     const std::vector<bool> wanted;
+    std::vector<Keep> kept;  // for each token, or else empty, and a prompt's end is a checkpoint
 
 private:
     const std::vector<int32_t> seq_ids_;

@@ -42,8 +42,8 @@ void Context::decode(const Batch &batch, bool rewind, float *result, ggml_contro
         }
         transaction.commit();
     }
-    for (const auto &[id, is_prompt] : admitted_) {
-        if (is_prompt) cache_.set_checkpoint(id);
+    for (const auto &[id, prompt_end] : admitted_) {
+        if (prompt_end) cache_.set_checkpoint(id);
         cache_.free_unseen(id);
     }
 }
@@ -52,18 +52,27 @@ void Context::replay(int32_t id, size_t n_rows, const ggml_control &control) {
     const auto [first, last] = cache_.rows_to_replay(id, n_rows);
     if (first < last && planned_.embedding_width)
         throw std::invalid_argument(
-            "After so long a rewind of a model with a window, decode a token before any embeddings.");
+            "After this rewind the model must compute earlier tokens again, so decode a token before any "
+            "embeddings.");
     for (size_t begin = first, end; begin < last; begin = end) {
         end = std::min(last, begin + static_cast<size_t>(options_.n_ubatch));
         cache_.make_room_again(id, begin, end);
         clear_piece();
-        segment_ids_.push_back(id);
-        segments_.push_back({static_cast<int32_t>(end - begin), static_cast<int32_t>(begin), nullptr});
+        add_segment(id, begin);
+        segments_[0].n_tokens = static_cast<int32_t>(end - begin);
         for (size_t row = begin; row < end; row++) {
             tokens_.push_back(cache_.sequence(id).rows[row].token);
             positions_.push_back(cache_.sequence(id).rows[row].position);
         }
-        run_piece(nullptr, control);
+        states_after_.assign(end - begin, GGML_NONE);
+        if (cache_.has_states()) states_after_.back() = cache_.add_state(id, end, end == last);
+        try {
+            run_piece(nullptr, control);
+        } catch (...) {
+            cache_.drop_state(id, end);
+            throw;
+        }
+        if (begin > first) cache_.drop_state(id, begin);
         cache_.mark_found(id, begin, end);
         cache_.free_unseen(id, {end, n_rows});
     }
@@ -162,14 +171,32 @@ void Context::admit(const Batch &batch, bool rewind, KvCache::Transaction &trans
         cache_.check_length(id, end.n_rows);
         // A short run whose logits are all wanted is a draft. The rows kept before a window serve its rewind.
         const bool is_draft = end.n_new == end.n_wanted && end.n_new <= kPageRows;
-        admitted_.emplace_back(id, end.n_new > 1 && !is_draft);
+        admitted_.emplace_back(id, end.n_new > 1 && !is_draft ? end.n_rows : 0);
     }
 }
 
 void Context::clear_piece() {
-    for (auto *each : {&tokens_, &positions_, &outputs_, &segment_ids_}) each->clear();
+    for (auto *each : {&tokens_, &positions_, &outputs_, &segment_ids_, &states_after_}) each->clear();
     segments_.clear();
     embeddings_.clear();
+}
+
+void Context::add_segment(int32_t id, size_t first_row) {
+    segment_ids_.push_back(id);
+    segments_.push_back({0, static_cast<int32_t>(first_row), nullptr,
+                         cache_.has_states() ? cache_.state_at(id, first_row) : GGML_NONE, nullptr});
+}
+
+// The token is its sequence's last row so far.
+int32_t Context::state_after(const Batch &batch, size_t token, int32_t id, bool ends_segment) {
+    const size_t n_rows = cache_.sequence(id).rows.size();
+    const Keep keep =
+        !batch.kept.empty() ? batch.kept[token]
+        : ends_segment && std::binary_search(admitted_.begin(), admitted_.end(), std::pair(id, n_rows))
+            ? Keep::kAsCheckpoint
+            : Keep::kNot;
+    return ends_segment || keep != Keep::kNot ? cache_.add_state(id, n_rows, keep == Keep::kAsCheckpoint)
+                                              : GGML_NONE;
 }
 
 void Context::run_piece(float *result, ggml_control control) {
@@ -177,8 +204,11 @@ void Context::run_piece(float *result, ggml_control control) {
     for (const int32_t id : segment_ids_)
         for (const std::vector<int32_t> &pages : cache_.sequence(id).pages)
             page_lists_.push_back(pages.data());
-    for (size_t i = 0; i < segments_.size(); i++)
+    const int32_t *states_after = states_after_.data();
+    for (size_t i = 0; i < segments_.size(); states_after += segments_[i++].n_tokens) {
         segments_[i].pages = page_lists_.data() + i * page_lists_.size() / segments_.size();
+        segments_[i].states_after = states_after;
+    }
 
     control.n_threads = positions_.size() == 1 ? options_.n_threads : options_.n_threads_batch;
     const ggml_run run{static_cast<int32_t>(positions_.size()),
@@ -208,10 +238,8 @@ size_t Context::decode_piece(const Batch &batch, size_t begin, size_t end, float
     places_.resize(end - begin);
     for (const size_t token : order_) {
         const int32_t id = owner(token);
-        if (segment_ids_.empty() || segment_ids_.back() != id) {
-            segment_ids_.push_back(id);
-            segments_.push_back({0, static_cast<int32_t>(cache_.sequence(id).rows.size()), nullptr});
-        }
+        if (segment_ids_.empty() || segment_ids_.back() != id)
+            add_segment(id, cache_.sequence(id).rows.size());
         segments_.back().n_tokens++;
         cache_.append(id, batch.positions[token],
                       batch.tokens.empty() || planned_.sees_ahead ? kNoToken : batch.tokens[token]);
@@ -223,15 +251,24 @@ size_t Context::decode_piece(const Batch &batch, size_t begin, size_t end, float
             tokens_.push_back(batch.tokens[token]);
         }
         positions_.push_back(batch.positions[token]);
+        const bool ends_segment =
+            positions_.size() == order_.size() || owner(order_[positions_.size()]) != id;
+        states_after_.push_back(cache_.has_states() ? state_after(batch, token, id, ends_segment)
+                                                    : GGML_NONE);
     }
     for (size_t token = begin; token < end; token++)
         if (batch.wanted[token]) outputs_.push_back(places_[token - begin]);
 
     run_piece(result, control);
 
-    for (const int32_t id : batch.sequences(begin))
-        if (id != owner(begin))
-            cache_.append_shared(owner(begin), static_cast<size_t>(segments_[0].first_row), end - begin, id);
+    for (size_t i = 0; i < segments_.size(); i++)
+        cache_.pass_states(segment_ids_[i], static_cast<size_t>(segments_[i].first_row));
+    for (const int32_t id : batch.sequences(begin)) {
+        if (id == owner(begin)) continue;
+        const size_t n_held = cache_.sequence(id).rows.size();
+        cache_.append_shared(owner(begin), static_cast<size_t>(segments_[0].first_row), end - begin, id);
+        cache_.pass_states(id, n_held);
+    }
     return outputs_.size();
 }
 

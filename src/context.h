@@ -52,9 +52,11 @@ private:
     void check_next_position(int32_t id, int32_t position) const;
     void admit(const Batch &batch, bool rewind, KvCache::Transaction &transaction,
                const ggml_control &control);
-    // Computes again what window layers have freed, and a token after the first n_rows would see.
+    // Computes again what a token after the first n_rows needs, and window or recurrent layers do not have.
     void replay(int32_t id, size_t n_rows, const ggml_control &control);
     void clear_piece();
+    void add_segment(int32_t id, size_t first_row);
+    int32_t state_after(const Batch &batch, size_t token, int32_t id, bool ends_segment);
     void run_piece(float *result, ggml_control control);
     // Returns how many rows of `result` it wrote.
     size_t decode_piece(const Batch &batch, size_t begin, size_t end, float *result, ggml_control control);
@@ -66,12 +68,12 @@ private:
 
     // The piece that the engine reads. They keep their memory from one decode to the next.
     std::vector<size_t> order_;
-    std::vector<int32_t> tokens_, positions_, outputs_, places_, segment_ids_;
+    std::vector<int32_t> tokens_, positions_, outputs_, places_, segment_ids_, states_after_;
     std::vector<float> embeddings_;
     std::vector<ggml_segment> segments_;
     std::vector<const int32_t *> page_lists_;
-    std::vector<std::pair<int32_t, bool>>
-        admitted_;  // each sequence of the batch, and whether it gets a prompt
+    // Each sequence of the batch in order, and where its prompt ends, or 0 if it gets none.
+    std::vector<std::pair<int32_t, size_t>> admitted_;
 };
 
 }  // namespace llama_cpp

@@ -56,8 +56,10 @@ void KvCache::Transaction::include(int32_t id, size_t n_kept) {
             saved.tail.pages.emplace_back(pages.begin() + static_cast<ptrdiff_t>(n_kept / kPageRows),
                                           pages.end());
     }
+    saved.tail.states = sequence.states;
     const Sequence &tail = saved_.emplace_back(std::move(saved)).tail;
     for (const Row &row : tail.rows) cache_.cells_.hold(row.cell);
+    for (const State &state : tail.states) cache_.states_.hold(state.id);
     for (size_t group = 0; group < tail.pages.size(); group++)
         for (const int32_t page : tail.pages[group]) cache_.hold_page(group, page);
     cache_.truncate(sequence, n_kept);
@@ -76,7 +78,9 @@ KvCache::Transaction::~Transaction() {
         Sequence &sequence = cache_.sequences_.at(saved.id), &tail = saved.tail;
         if (is_committed_) {
             cache_.release(tail, 0, 0);
-        } else if (tail.rows.empty()) {
+            continue;
+        }
+        if (tail.rows.empty()) {
             cache_.truncate(sequence, saved.n_kept);
         } else {
             cache_.release(sequence, saved.n_kept, saved.n_kept / kPageRows);
@@ -85,6 +89,8 @@ KvCache::Transaction::~Transaction() {
                 sequence.pages[group].insert(sequence.pages[group].end(), tail.pages[group].begin(),
                                              tail.pages[group].end());
         }
+        cache_.drop_states(sequence, 0);
+        sequence.states.swap(tail.states);
     }
 }
 
@@ -160,17 +166,22 @@ void KvCache::append(int32_t id, int32_t position, int32_t token, Groups lost) {
     sequence.rows.push_back({position, cell, token, lost});
 }
 
+bool KvCache::has_same_past(const Sequence &from, size_t first_row, const Sequence &to) {
+    const size_t n_held = to.rows.size();
+    return first_row == n_held && (n_held == 0 || from.rows[n_held - 1].cell == to.rows[n_held - 1].cell);
+}
+
 void KvCache::append_shared(int32_t source, size_t first_row, size_t n_rows, int32_t target) {
     Sequence &to = open(target);
     const Sequence &from = sequence(source);
     const size_t n_held = to.rows.size();
-    const bool has_same_past =
-        first_row == n_held && (n_held == 0 || from.rows[n_held - 1].cell == to.rows[n_held - 1].cell);
+    const bool goes_on = has_same_past(from, first_row, to);
     append_rows(from, first_row, n_rows, to);
-    if (!has_same_past) forget_tokens(to, n_held);
+    if (!goes_on) forget_tokens(to, n_held);
 }
 
 void KvCache::append_rows(const Sequence &from, size_t first_row, size_t n_rows, Sequence &to) {
+    const bool goes_on = has_same_past(from, first_row, to);
     for (size_t row = first_row; row < first_row + n_rows;) {
         const size_t at = to.rows.size(), count = run_length(row, at, first_row + n_rows - row);
         if (row % kPageRows == 0 && at % kPageRows == 0) {
@@ -188,6 +199,9 @@ void KvCache::append_rows(const Sequence &from, size_t first_row, size_t n_rows,
         }
     }
     to.checkpoint = std::max(to.checkpoint, std::min(from.checkpoint, to.rows.size()));
+    for (const State &state : from.states)
+        if (goes_on && state.n_rows > first_row && state.n_rows <= to.rows.size())
+            share_state(state, state.n_rows, to);
 }
 
 void KvCache::remove(int32_t id, int32_t p0, int32_t p1) {
@@ -229,17 +243,22 @@ KvCache::Sequence &KvCache::open(int32_t id) {
     return sequence;
 }
 
-int32_t KvCache::take_page(size_t group) {
-    size_t n_bytes = kPageRows * row_bytes(group);
+void KvCache::check_bytes(size_t n_more) const {
+    size_t n_bytes = n_more + state_count() * state_bytes();
     for (size_t each = 0; each < pages_.size(); each++)
         n_bytes += pages_[each].n_held() * kPageRows * row_bytes(each);
     if (n_bytes > limits_.n_bytes) {
         const std::string message = "The cache would take " + std::to_string(n_bytes) +
                                     " bytes, and may take " + std::to_string(limits_.n_bytes) +
                                     ". Each sequence takes whole pages of " + std::to_string(kPageRows) +
-                                    " positions, so use fewer sequences.";
+                                    " positions" + (has_states() ? " and a few states" : "") +
+                                    ", so use fewer sequences.";
         throw EngineFailure(GGML_ERROR_MEMORY, message.c_str());
     }
+}
+
+int32_t KvCache::take_page(size_t group) {
+    check_bytes(kPageRows * row_bytes(group));
     int32_t page;
     check(ggml_cache_take_page(store_, static_cast<int32_t>(group), &page));
     pages_[group].hold(page);
@@ -256,6 +275,7 @@ void KvCache::release_page(size_t group, int32_t page) noexcept {
 }
 
 void KvCache::release(Sequence &sequence, size_t n_rows_kept, size_t n_pages_kept) noexcept {
+    drop_states(sequence, n_rows_kept);
     for (; sequence.rows.size() > n_rows_kept; sequence.rows.pop_back())
         cells_.release(sequence.rows.back().cell);
     for (size_t group = 0; group < sequence.pages.size(); group++)
@@ -313,6 +333,9 @@ void KvCache::remove_rows(Sequence &sequence, size_t begin, size_t end) {
     copy_rows(sequence, end, sequence, begin, n_moved);
     std::rotate(rows.begin() + static_cast<ptrdiff_t>(begin), rows.begin() + static_cast<ptrdiff_t>(end),
                 rows.end());
+    // A state cannot forget, so the later ones keep what they took from the removed rows.
+    drop_states(sequence, begin, end);
+    for (State &state : sequence.states) state.n_rows -= state.n_rows > end ? end - begin : 0;
     truncate(sequence, begin + n_moved);
     forget_tokens(sequence, begin);
 }

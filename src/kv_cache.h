@@ -3,6 +3,8 @@
 // A sequence's rows are dense and in position order. Pages are shared between sequences and copied on write.
 // Layers with a window give back the pages that they no longer see. That renumbers nothing: the rows are
 // marked as lost, and are computed again from their tokens if a rewind needs them.
+// Recurrent layers have a state at the sequence's end and at a few earlier rows, and a rewind replays from
+// the nearest. A state is never written again, so sequences share it freely.
 #pragma once
 
 #include <map>
@@ -51,16 +53,23 @@ public:
         Groups lost;
     };
 
+    struct State {
+        size_t n_rows;  // before it
+        int32_t id;
+        bool is_checkpoint;  // else it lasts until the sequence is decoded further
+    };
+
     struct Sequence {
         std::vector<Row> rows;
         std::vector<std::vector<int32_t>>
-            pages;              // for each group of layers; kNoPage only if its rows are all lost
-        size_t checkpoint = 0;  // the last prompt's end, whose window is kept too
+            pages;                  // for each group of layers; kNoPage only if its rows are all lost
+        size_t checkpoint = 0;      // the last prompt's end, whose window is kept too
+        std::vector<State> states;  // in order
     };
 
     struct Limits {
         size_t n_ctx = SIZE_MAX, n_per_sequence = SIZE_MAX;
-        // Of the pages, which hold more than the tokens: each sequence has one that is partly filled.
+        // Of the states and the pages. Those hold more than the tokens: a sequence has a partly filled one.
         size_t n_bytes = SIZE_MAX;
     };
 
@@ -81,7 +90,7 @@ public:
         struct Saved {
             int32_t id;
             size_t n_kept;
-            Sequence tail;  // the dropped rows, and all pages that hold any
+            Sequence tail;  // the dropped rows, all pages that hold any, and all states
         };
 
         KvCache &cache_;
@@ -134,6 +143,22 @@ public:
     void mark_found(int32_t id, size_t begin, size_t end);
     void set_tokens(int32_t id, const std::vector<int32_t> &tokens);
 
+    // States.
+    size_t state_bytes() const { return ggml_cache_state_bytes(store_); }
+    bool has_states() const { return state_bytes() > 0; }
+    size_t state_count() const { return states_.n_held(); }
+    // The most rows, up to n_rows, that a token can follow with no state computed again.
+    size_t resumable(int32_t id, size_t n_rows) const;
+    // GGML_NONE before the first row.
+    int32_t state_at(int32_t id, size_t n_rows) const;
+    // A new one for the engine to write, in place of any that is there.
+    int32_t add_state(int32_t id, size_t n_rows, bool is_checkpoint);
+    void drop_state(int32_t id, size_t n_rows) noexcept;
+    // A run has gone on from n_rows. Of the states up to there, only a few checkpoints stay.
+    void pass_states(int32_t id, size_t n_rows) noexcept;
+    void read_state(int32_t id, size_t n_rows, uint8_t *bytes) const;
+    void write_state(int32_t id, size_t n_rows, bool is_checkpoint, const uint8_t *bytes);
+
 private:
     struct Pick {
         const Sequence *sequence;
@@ -156,6 +181,7 @@ private:
     size_t key_bytes(size_t group) const;
     Sequence &open(int32_t id);
     size_t row_bytes(size_t group) const;
+    void check_bytes(size_t n_more) const;
     int32_t take_page(size_t group);
     void release_page(size_t group, int32_t page) noexcept;
     void release(Sequence &sequence, size_t n_rows_kept, size_t n_pages_kept) noexcept;
@@ -169,11 +195,14 @@ private:
     static void forget_tokens(Sequence &sequence, size_t first_row);
     void copy_rows(const Sequence &source, size_t from, const Sequence &target, size_t to, size_t n_rows);
     void remove_rows(Sequence &sequence, size_t begin, size_t end);
+    static bool has_same_past(const Sequence &from, size_t first_row, const Sequence &to);
+    void drop_states(Sequence &sequence, size_t after, size_t last = SIZE_MAX) noexcept;
+    void share_state(const State &state, size_t n_rows, Sequence &to);
 
     ggml_cache *store_;
     std::vector<Counts> pages_;  // for each group
     Limits limits_;
-    Counts cells_;
+    Counts cells_, states_;
     std::map<int32_t, Sequence> sequences_;
 };
 

@@ -67,6 +67,11 @@ void KvCache::move(int32_t id, int32_t p0, int32_t p1, int32_t divisor, int32_t 
     std::stable_sort(picks.begin(), picks.end(), by_position);
     Draft sorted(*this);
     gather(picks, sorted);
+    // As after a removal, the last row keeps its state.
+    if (!picks.empty() && !own.states.empty() && own.states.back().n_rows == picks.back().row + 1) {
+        drop_states(sorted, picks.size() - 1);
+        share_state(own.states.back(), picks.size(), sorted);
+    }
     reposition(sorted, picks);
     std::swap<Sequence>(own, sorted);
 }

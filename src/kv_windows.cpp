@@ -79,14 +79,16 @@ std::pair<size_t, size_t> KvCache::rows_to_replay(int32_t id, size_t n_rows) con
         return missed;
     };
     auto [begin, end] = missed_from(n_rows);
+    if (resumable(id, n_rows) < n_rows) end = n_rows;
     if (end == 0) return {0, 0};
-    for (size_t earlier; (earlier = missed_from(begin).first) < begin;) begin = earlier;
+    for (size_t earlier; (earlier = resumable(id, missed_from(begin).first)) < begin;) begin = earlier;
     for (size_t row = begin; row < end; row++) {
         if (rows[row].token != kNoToken) continue;
         throw std::invalid_argument("Sequence " + std::to_string(id) + " cannot go on from " +
-                                    std::to_string(n_rows) +
-                                    " tokens. The model's window layers have freed what they would see "
-                                    "there, and it cannot be computed "
+                                    std::to_string(n_rows) + " tokens. The model's " +
+                                    (has_states() ? "recurrent layers have no state"
+                                                  : "window layers have freed what they would see") +
+                                    " there, and it cannot be computed "
                                     "again after a shift, a removal, embeddings or another adapter. Clear "
                                     "the sequence, and decode it anew.");
     }

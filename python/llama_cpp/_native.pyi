@@ -161,6 +161,7 @@ class Graph:
     def clamp(self, x: int, least: float, most: float) -> int: ...
     def sqr(self, x: int) -> int: ...
     def tanh(self, x: int) -> int: ...
+    def sigmoid(self, x: int) -> int: ...
     def relu(self, x: int) -> int: ...
     def gelu(self, x: int) -> int: ...
     def gelu_quick(self, x: int) -> int: ...
@@ -196,6 +197,19 @@ class Graph:
         window: int = 0,
         max_bias: float = 0.0,
         soft_cap: float = 0.0,
+        sinks: _Floats | None = None,
+    ) -> int: ...
+    def gated_delta(
+        self,
+        x: int,
+        steps: int,
+        strengths: int,
+        taps: _Floats,
+        rates: _Floats,
+        n_key_heads: int,
+        key_size: int,
+        eps: float,
+        /,
     ) -> int: ...
 
 class Program:
@@ -247,6 +261,7 @@ class Context:
         seq_ids: _Ints,
         wanted: NDArray[np.bool_],
         rewind: bool = False,
+        kept: Sequence[int] = (),
     ) -> _Floats:
         """Return a new `(n_wanted, output_width)` array, in the batch's order.
 
@@ -256,6 +271,9 @@ class Context:
         rise past what it holds. With `rewind`, the first token's sequence first drops what it holds from
         that token's position on. The GIL is released, Ctrl-C is heard, and any failure leaves the cache
         as it was.
+
+        Recurrent layers also keep their state after each token whose `kept` is 1, until the sequence's next
+        decode, or 2, as a checkpoint. Without `kept`, a prompt's end is a checkpoint.
         """
 
     def start_profile(self) -> None: ...
@@ -283,6 +301,22 @@ class Context:
     def set_tokens(self, seq_id: int, tokens: Sequence[int]) -> None:
         """Rows past them cannot be computed again."""
 
+    @property
+    def state_bytes(self) -> int:
+        """What recurrent layers keep of a sequence at one row; 0 if there are none."""
+
+    @property
+    def state_count(self) -> int: ...
+    def resumable(self, seq_id: int, n_rows: int) -> int:
+        """The most rows, up to `n_rows`, that a token can follow with no state computed again."""
+
+    def seq_states(self, seq_id: int) -> list[tuple[int, bool]]:
+        """The rows before each state, and whether it is a checkpoint."""
+
+    def read_state(self, seq_id: int, n_rows: int) -> NDArray[np.uint8]: ...
+    def restore_state(
+        self, seq_id: int, n_rows: int, is_checkpoint: bool, state: NDArray[np.uint8]
+    ) -> None: ...
     def seq_ids(self) -> list[int]: ...
     def seq_rows(self, seq_id: int) -> tuple[_Ints, _Ints]:
         """Each row's position, and a number that it has in all the sequences that share it."""

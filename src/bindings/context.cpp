@@ -43,11 +43,14 @@ public:
 
     Array<float> decode(const py::array &inputs, const Array<int32_t> &positions,
                         const Array<int32_t> &seq_counts, const Array<int32_t> &seq_ids,
-                        const Array<bool> &wanted, bool rewind) {
+                        const Array<bool> &wanted, bool rewind, const std::vector<uint8_t> &kept) {
         const bool has_ids = inputs.ndim() == 1;
-        const Batch batch(has_ids ? to_vector(Array<int32_t>(inputs)) : std::vector<int32_t>(),
-                          has_ids ? std::vector<float>() : to_vector(Array<float>(inputs)),
-                          to_vector(positions), to_vector(seq_counts), to_vector(seq_ids), to_vector(wanted));
+        Batch batch(has_ids ? to_vector(Array<int32_t>(inputs)) : std::vector<int32_t>(),
+                    has_ids ? std::vector<float>() : to_vector(Array<float>(inputs)), to_vector(positions),
+                    to_vector(seq_counts), to_vector(seq_ids), to_vector(wanted));
+        if (!kept.empty() && kept.size() != batch.size())
+            throw std::invalid_argument("`kept` is for each token.");
+        for (const uint8_t each : kept) batch.kept.push_back(static_cast<Keep>(each));
         const Owned<bool> busy = occupy();
         Array<float> rows({batch.n_wanted(), context_.output_width()});
         float *result = rows.mutable_data();
@@ -93,6 +96,26 @@ public:
         if (static_cast<size_t>(bytes.size()) != copied.size() * cache().bytes_per_token())
             throw std::invalid_argument("The bytes are not one row for each position.");
         edit([&](Context &context) { context.restore(id, copied, lost, bytes.data()); });
+    }
+
+    std::vector<std::pair<size_t, bool>> seq_states(int32_t id) {
+        std::vector<std::pair<size_t, bool>> states;
+        for (const KvCache::State &state : cache().sequence(id).states)
+            states.emplace_back(state.n_rows, state.is_checkpoint);
+        return states;
+    }
+
+    Array<uint8_t> read_state(int32_t id, size_t n_rows) {
+        Array<uint8_t> bytes(static_cast<py::ssize_t>(cache().state_bytes()));
+        uint8_t *out = bytes.mutable_data();
+        edit([&](Context &context) { context.cache().read_state(id, n_rows, out); });
+        return bytes;
+    }
+
+    void restore_state(int32_t id, size_t n_rows, bool is_checkpoint, const Array<uint8_t> &bytes) {
+        if (static_cast<size_t>(bytes.size()) != cache().state_bytes())
+            throw std::invalid_argument("The bytes are not one state.");
+        edit([&](Context &context) { context.cache().write_state(id, n_rows, is_checkpoint, bytes.data()); });
     }
 
     void start_profile() { profile_ = idle().start_profile(); }
@@ -149,7 +172,7 @@ void bind_context(py::module_ &module) {
         .def_property_readonly("output_width", [](Self &self) { return self.idle().output_width(); })
         .def("plan_again", &Self::plan_again)
         .def("decode", &Self::decode, "inputs"_a, "positions"_a, "seq_counts"_a, "seq_ids"_a, "wanted"_a,
-             "rewind"_a = false)
+             "rewind"_a = false, "kept"_a = std::vector<uint8_t>())
         .def("start_profile", &Self::start_profile)
         .def("profile", &Self::profile)
         .def("clear", [](Self &self) { self.cache().remove(-1, -1, -1); })
@@ -178,6 +201,13 @@ void bind_context(py::module_ &module) {
         .def("set_tokens", [](Self &self, int32_t id,
                               const std::vector<int32_t> &tokens) { self.cache().set_tokens(id, tokens); })
         .def_property_readonly("has_windows", [](Self &self) { return self.cache().windowed_groups() != 0; })
+        .def_property_readonly("state_bytes", [](Self &self) { return self.cache().state_bytes(); })
+        .def_property_readonly("state_count", [](Self &self) { return self.cache().state_count(); })
+        .def("resumable",
+             [](Self &self, int32_t id, size_t n_rows) { return self.cache().resumable(id, n_rows); })
+        .def("seq_states", &Self::seq_states)
+        .def("read_state", &Self::read_state)
+        .def("restore_state", &Self::restore_state)
         .def("read_rows", &Self::read_rows)
         .def("restore_rows", &Self::restore_rows, "seq_id"_a, "positions"_a, "rows"_a,
              "lost"_a = std::vector<Groups>())

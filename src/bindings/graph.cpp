@@ -86,11 +86,30 @@ ggml_id rope(Graph &self, ggml_id x, ggml_id positions, const std::optional<Floa
     return add_node(self, ggml_rope, x, positions, &params);
 }
 
+int64_t size_along(const Graph &self, ggml_id x, int dim) {
+    ggml_shape shape;
+    check(ggml_graph_shape(self.graph.get(), x, &shape));
+    return shape.ne[dim];
+}
+
 ggml_id attention(Graph &self, ggml_id q, ggml_id k, ggml_id v, float scale, bool sees_ahead, int32_t window,
-                  float max_bias, float soft_cap) {
+                  float max_bias, float soft_cap, const std::optional<Floats> &sinks) {
     const ggml_attention_params params{scale, sees_ahead, window, max_bias, soft_cap};
+    if (sinks && sinks->size() != size_along(self, q, 1))
+        throw std::invalid_argument("Attention needs one sink for each query head.");
     self.sees_ahead |= sees_ahead;
-    return add_node(self, ggml_attention, q, k, v, &params);
+    return add_node(self, ggml_attention_with_sinks, q, k, v, &params, sinks ? sinks->data() : nullptr);
+}
+
+ggml_id gated_delta(Graph &self, ggml_id x, ggml_id steps, ggml_id strengths, const Floats &taps,
+                    const Floats &rates, int32_t n_key_heads, int32_t key_size, float eps) {
+    if (taps.ndim() != 2 || taps.shape(0) != size_along(self, x, 0) ||
+        rates.size() != size_along(self, steps, 0))
+        throw std::invalid_argument(
+            "gated_delta needs a row of taps for each column of x, and a rate for each step.");
+    const auto n_taps = static_cast<int32_t>(std::min<py::ssize_t>(taps.shape(1), INT32_MAX));
+    const ggml_gated_delta_params params{n_key_heads, key_size, n_taps, taps.data(), rates.data(), eps};
+    return add_node(self, ggml_gated_delta, x, steps, strengths, &params);
 }
 
 void load_weights(const Graph &self, int32_t n_threads, const std::shared_ptr<Backend> &fallback) {
@@ -138,6 +157,7 @@ void bind_graph(py::module_ &module) {
         .def("clamp", &bound<ggml_clamp, ggml_id, float, float>)
         .def("sqr", &bound<ggml_sqr, ggml_id>)
         .def("tanh", &bound<ggml_tanh, ggml_id>)
+        .def("sigmoid", &bound<ggml_sigmoid, ggml_id>)
         .def("relu", &bound<ggml_relu, ggml_id>)
         .def("gelu", &bound<ggml_gelu, ggml_id>)
         .def("gelu_quick", &bound<ggml_gelu_quick, ggml_id>)
@@ -155,7 +175,8 @@ void bind_graph(py::module_ &module) {
         .def("rope", &rope, "x"_a, "positions"_a, "factors"_a, "n_dims"_a, "base"_a, "scale"_a, "gain"_a,
              "pairs_halves"_a = false)
         .def("attention", &attention, "q"_a, "k"_a, "v"_a, "scale"_a, "sees_ahead"_a, "window"_a = 0,
-             "max_bias"_a = 0.0f, "soft_cap"_a = 0.0f);
+             "max_bias"_a = 0.0f, "soft_cap"_a = 0.0f, "sinks"_a = py::none())
+        .def("gated_delta", &gated_delta);
 }
 
 }  // namespace llama_cpp

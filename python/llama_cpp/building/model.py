@@ -5,13 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .. import _native, arguments
 from ..errors import ArgumentError
 from ..variant import Variant
-from .ops import Ops
+from .ops import Ops, as_array
 from .tensor import TOKENS, Operand, Tensor
+
+
+def _floats(name: str, values: ArrayLike) -> NDArray[np.float32]:
+    return np.ascontiguousarray(as_array(name, values), np.float32)
 
 
 class ModelGraph(Ops):
@@ -101,8 +105,13 @@ class ModelGraph(Ops):
         window: int | None = None,
         max_bias: float | None = None,
         soft_cap: float | None = None,
+        sinks: ArrayLike | None = None,
     ) -> Tensor:
-        """Attention over the cache, which `k` and `v` join. Gives (tokens, n_head * head_size)."""
+        """Attention over the cache, which `k` and `v` join. Gives (tokens, n_head * head_size).
+
+        A call with the very `k`, `v` and `window` of an earlier one shares its cache. A head's sink is a score
+        that joins its softmax, and has no value.
+        """
         mixed = self._apply(
             self._native.attention,
             q,
@@ -113,8 +122,40 @@ class ModelGraph(Ops):
             arguments.integer("window", window or 0),
             arguments.number("max_bias", max_bias or 0),
             arguments.number("soft_cap", soft_cap or 0),
+            None if sinks is None else _floats("sinks", sinks),
         )
         return mixed.reshape(TOKENS, -1)
+
+    def gated_delta(
+        self,
+        x: Tensor,
+        steps: Tensor,
+        strengths: Tensor,
+        *,
+        taps: ArrayLike,
+        rates: ArrayLike,
+        n_key_heads: int,
+        key_size: int,
+        eps: float = 1e-6,
+    ) -> Tensor:
+        """A recurrent layer, whose state is in the cache. Gives (tokens, heads, value size).
+
+        A row of `x` has all queries, all keys, and a value for each head. Head h has key head `h % n_key_heads`.
+        Each column is convolved with its row of `taps` and goes through SiLU, and q and k get length 1. Then
+        `S *= exp(rate * softplus(step))`, `S += outer(k, v - k @ S) * sigmoid(strength)`, and the result is
+        `q @ S / sqrt(key_size)`.
+        """
+        return self._apply(
+            self._native.gated_delta,
+            x,
+            self._operand(steps)._id,
+            self._operand(strengths)._id,
+            _floats("taps", taps),
+            _floats("rates", rates),
+            arguments.integer("n_key_heads", n_key_heads, 1),
+            arguments.integer("key_size", key_size, 1),
+            arguments.number("eps", eps, arguments.FLOAT_TINY),
+        )
 
     def experts(
         self,

@@ -119,6 +119,9 @@ class Ops(ABC):
     def tanh(self, x: Operand) -> Tensor:
         return self._apply(self._native.tanh, x)
 
+    def sigmoid(self, x: Operand) -> Tensor:
+        return self._apply(self._native.sigmoid, x)
+
     def relu(self, x: Operand) -> Tensor:
         return self._apply(self._native.relu, x)
 
