@@ -148,4 +148,4 @@ def test_every_error_is_public_and_also_a_built_in():
     assert {error.__name__ for error in errors} <= set(llama_cpp.__all__)
     for error in set(errors) - {LlamaError}:
         assert issubclass(error, LlamaError)
-        assert issubclass(error, ValueError | TypeError | RuntimeError | OSError | MemoryError)
+        assert issubclass(error, ValueError | TypeError | RuntimeError | OSError | MemoryError | ImportError)
