@@ -105,6 +105,7 @@ from .constants import (
     LLAMA_VOCAB_TYPE_BPE,
     LLAMA_VOCAB_TYPE_NONE,
     LLAMA_VOCAB_TYPE_SPM,
+    LLAMA_VOCAB_TYPE_UGM,
     LLAMA_VOCAB_TYPE_WPM,
 )
 from .context import Context
@@ -330,6 +331,7 @@ __all__ = [
     "LLAMA_VOCAB_TYPE_BPE",
     "LLAMA_VOCAB_TYPE_NONE",
     "LLAMA_VOCAB_TYPE_SPM",
+    "LLAMA_VOCAB_TYPE_UGM",
     "LLAMA_VOCAB_TYPE_WPM",
     "VERSION",
     "ArgumentError",

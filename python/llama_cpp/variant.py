@@ -20,7 +20,8 @@ class Variant(NamedTuple):
     control_vectors: Mapping[int, _native.Weight] = {}  # by layer
     is_causal: bool = True
     # "hidden" is the last layer's normed output, which the output matrix turns into logits.
-    reads: Literal["tokens", "embeddings", "hidden"] = "tokens"
+    # In "pairs", a position past the model's table marks a token of the second text.
+    reads: Literal["tokens", "pairs", "embeddings", "hidden"] = "tokens"
     gives: Literal["logits", "hidden"] = "logits"
 
     def computes_like(self, other: "Variant") -> bool:

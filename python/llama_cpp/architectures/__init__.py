@@ -65,6 +65,7 @@ class Architecture:
     forward: Forward
     rope_type: int
     is_causal: bool = True  # unless the file says otherwise
+    may_rerank: bool = False  # a file's `cls` tensors are then the head of a reranker
     # For conversion: the `model_type`s of config.json, what reads that file, and the tensors' sources.
     model_types: tuple[str, ...] = ()
     read_config: Callable[["Checkpoint"], Hyperparams] | None = None

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from ..building import ModelGraph, Tensor, Weights
 from ..errors import UnsupportedError
 from ..hyperparams import Hyperparams
-from ..pooling import IS_RERANKER
 
 
 @dataclass(frozen=True)
@@ -73,9 +72,6 @@ class Layers:
         return g.experts(x, scores, n_used, expert, normalize=keys.flag("expert_weights_norm", True))
 
     def table(self) -> Tensor:
-        """The token embeddings. Every model begins with them, so this is where a reranker is refused."""
-        if self.w.shape("cls") or self.w.shape("cls.output"):
-            raise UnsupportedError(f"'{self.hp._keys.origin}' {IS_RERANKER}")
         return self.w("token_embd", self.hp.n_vocab, self.hp.n_embd)
 
     def add_positions(self, x: Tensor) -> Tensor:

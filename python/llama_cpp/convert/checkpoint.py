@@ -14,7 +14,6 @@ from ..architectures import ROPE_NONE, Edit
 from ..errors import ModelFileError, UnsupportedError
 from ..fields import Fields
 from ..hyperparams import LAYER_NORM_EPS_KEY, RMS_EPS_KEY, Hyperparams
-from ..pooling import IS_RERANKER
 from .config import read_config, read_hyperparams
 from .files import CONFIG, MODULES
 from .names import bare_name
@@ -49,8 +48,6 @@ class Checkpoint:
         for name, stored in read_tensors(folder).items():
             if (twin := self._unused.setdefault(bare_name(name), stored)) is not stored:
                 raise ModelFileError(f"'{folder}' has one tensor twice, as '{twin.name}' and as '{name}'.")
-        if self.has("classifier") or self.has("score"):
-            raise UnsupportedError(f"'{folder}' {IS_RERANKER}")
         assert self.architecture.read_config and self.architecture.map_tensors
         hyperparams = self.architecture.read_config(self)
         self.n_vocab = hyperparams.n_vocab
@@ -176,6 +173,17 @@ class Checkpoint:
             # A model for embeddings is saved without its head.
             if output in stored or not (self.folder / MODULES).exists():
                 self.copy("output", output, *shape)
+
+    def drop_rows(self, source: str, n_dropped: int, *shape: int) -> None:
+        """From now on the module's weight, which has this shape, lacks its first rows."""
+        stored = self._take(f"{source}.weight", shape)
+        n_bytes = stored.n_bytes // shape[0] * n_dropped
+        self._unused[bare_name(stored.name)] = replace(
+            stored,
+            shape=(shape[0] - n_dropped, *shape[1:]),
+            offset=stored.offset + n_bytes,
+            n_bytes=stored.n_bytes - n_bytes,
+        )
 
     def has(self, source: str) -> bool:
         return bare_name(f"{source}.weight") in self._unused

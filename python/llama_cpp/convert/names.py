@@ -3,7 +3,7 @@
 import re
 
 # Which of these a name begins with depends on the class that saved it.
-_WRAPPERS = re.compile(r"^((model|language_model|transformer|bert|nomic_bert)\.)+")
+_WRAPPERS = re.compile(r"^((model|language_model|transformer|bert|roberta|nomic_bert)\.)+")
 _OLDER = {
     ".block_sparse_moe.": ".mlp.",
     "LayerNorm.gamma": "LayerNorm.weight",
