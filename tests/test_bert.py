@@ -6,7 +6,6 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import gguf
 import numpy as np
 import pytest
 import torch
@@ -20,7 +19,6 @@ from hf_models import CORPUS, F32_CACHE, converted, edit_json, randomize
 from llama_cpp import Batch, Context, ContextParams, Model
 from llama_cpp.cli import main
 from llama_cpp.errors import ArgumentTypeError, ContextFullError, UnsupportedError
-from tiny_models import finish
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 KINDS = ["bert", "nomic_bert"]
@@ -160,25 +158,6 @@ def test_the_commands_advise_embed_for_an_encoder(saved, capsys):
     for command, *rest in (["bench"], ["perplexity", str(folder / "config.json")], ["generate", "the"]):
         assert main([command, str(path), *rest])
         assert capsys.readouterr().err.endswith("Run 'llama-cpp embed'.\n")
-
-
-def test_a_reranker_is_refused_as_one(saved, tmp_path):
-    folder = shutil.copytree(saved("bert")[0], tmp_path / "model")
-    weights = folder / "model.safetensors"
-    tensors = {name: values.clone() for name, values in load_file(weights).items()}
-    save_file(tensors | {"classifier.weight": torch.ones(1, 64)}, weights)
-    with pytest.raises(UnsupportedError, match="is a reranker"):
-        converted(folder)
-
-    writer = gguf.GGUFWriter(tmp_path / "reranker.gguf", "bert")
-    for key in ("vocab_size", "context_length", "embedding_length", "block_count", "feed_forward_length"):
-        writer.add_uint32(f"bert.{key}", 8)
-    writer.add_head_count(1)
-    writer.add_layer_norm_eps(1e-12)
-    writer.add_tensor("cls.output.weight", np.ones(8, np.float32))
-    finish(writer)
-    with pytest.raises(UnsupportedError, match="is a reranker"):
-        Model(tmp_path / "reranker.gguf")
 
 
 @pytest.mark.parametrize("n_ctx", [1, 2])

@@ -149,7 +149,7 @@ def test_embed_refuses_what_has_no_vector(source, tiny_gguf):
         Model(tiny_gguf).embed(["a", ""])
     with pytest.raises(ArgumentError, match="NONE"):
         Model(source, pooling_type=LLAMA_POOLING_TYPE_NONE).embed("a")
-    with pytest.raises(UnsupportedError, match="RANK"):
+    with pytest.raises(UnsupportedError, match=r"RANK.*Model.rerank"):
         Model(source, pooling_type=LLAMA_POOLING_TYPE_RANK).embed("a")
 
 

@@ -366,9 +366,9 @@ def test_a_file_without_a_vocabulary(make, model):
 
 
 def test_an_unknown_kind_of_tokenizer_is_named(make):
-    vocabulary = make({"model": "t5", "tokens": ["a", "b"]})
+    vocabulary = make({"model": "rwkv", "tokens": ["a", "b"]})
     assert vocabulary.n_vocab == 2
-    with pytest.raises(UnsupportedError, match=r"'t5'.*'gpt2'.*'llama'"):
+    with pytest.raises(UnsupportedError, match=r"'rwkv'.*'gpt2'.*'llama'"):
         vocabulary.encode("a")
 
 

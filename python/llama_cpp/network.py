@@ -17,6 +17,8 @@ from .gguf_file import GGUFFile
 from .hyperparams import Hyperparams
 from .params import ContextParams, ModelParams, thread_counts
 from .placement import Placement
+from .reranking.head import TENSORS as HEAD_TENSORS
+from .reranking.head import Head
 from .rope import Rope
 from .safe_files import path_text
 from .timings import now_ms
@@ -49,6 +51,11 @@ class Network:
         self.placement = Placement(file, stated, params, context_params, self._step_bytes(context_params))
         # Loading gives back the memory of a file that is not mapped, so all that is read of it is read now.
         self._read = functools.cache(file.tensor_values)
+        self.may_rerank = self._architecture.may_rerank
+        is_reranker = self.may_rerank and not HEAD_TENSORS.isdisjoint(file.tensors)
+        self.head = Head(file, stated.n_embd, self._read) if is_reranker else None
+        if self.head and self.reads_pairs:
+            self._read("position_embd.weight")
         self._fingerprint = None if file.use_mmap else fingerprint(file)
         homes = [self.placement.backend_of(name) for name in file.tensors]
         self._weights = dict(zip(file.tensors, _native.assign(file.native, homes), strict=True))
@@ -84,9 +91,20 @@ class Network:
 
     @property
     def has_logits(self) -> bool:
-        return self.is_causal and self._has_head
+        return self.is_causal and self._has_head and self.head is None
+
+    @property
+    def reads_pairs(self) -> bool:
+        """Whether it has a token type for a second text."""
+        types = self.file.tensors.get("token_types.weight")
+        return bool(self.n_positions and types and types.shape[:-1] > (1,))
 
     def require_logits(self, way_out: str = "Call embed.") -> None:
+        if self.head:
+            raise UnsupportedError(
+                f"'{self.file.path.name}' is a reranker: it gives scores, and no logits or text. "
+                "Call Model.rerank."
+            )
         if not self.has_logits:
             raise UnsupportedError(
                 f"'{self.file.path.name}' is an encoder ({self._architecture.name}): it gives embeddings, "
@@ -103,7 +121,8 @@ class Network:
         logits = self._architecture.forward(graph, hyperparams, weights)
         self._check_result(graph, logits)
         self._has_head = graph._has_head
-        if unused := sorted(self.file.tensors.keys() - weights._used):
+        used = weights._used | HEAD_TENSORS if self.head else weights._used
+        if unused := sorted(self.file.tensors.keys() - used):
             raise UnsupportedError(
                 f"'{self.file.path.name}' has {len(unused)} tensor(s) that its architecture does not use, "
                 f"such as '{unused[0]}'. Running without them would give wrong answers."
@@ -137,6 +156,11 @@ class Network:
         from .adapters import read_lora
 
         lora = read_lora(path_text(path, "lora_path"), self.file, arguments.number("scale", scale))
+        if self.head and not HEAD_TENSORS.isdisjoint(lora.factors):
+            raise UnsupportedError(
+                f"The adapter '{path}' updates a reranker's head, which cannot be adapted. "
+                "Merge the adapter into its model, and convert that."
+            )
         factors = {}
         for name, (a, b) in lora.factors.items():
             # A token picks a row of the embedding, where an input is multiplied by a matrix's columns.

@@ -46,6 +46,8 @@ def _pooling(network: Network, params: ContextParams) -> PoolingType:
     if params.pooling_type != LLAMA_POOLING_TYPE_UNSPECIFIED:
         return PoolingType(int(params.pooling_type))
     keys = architecture_keys(network.file)
+    if network.head:  # many such files do not say so
+        return PoolingType.LLAMA_POOLING_TYPE_RANK
     return PoolingType(keys.count("pooling_type", LLAMA_POOLING_TYPE_NONE, least=0, most=max(PoolingType)))
 
 

@@ -9,16 +9,11 @@ from . import constants
 from .constants import PoolingType
 from .errors import UnsupportedError
 
-IS_RERANKER = (
-    "is a reranker or a classifier, which this version cannot run. To rank texts, compare their embeddings "
-    "from an embedding model."
-)
-
 
 def check_poolable(kind: PoolingType) -> None:
     if kind == constants.LLAMA_POOLING_TYPE_RANK:
         raise UnsupportedError(
-            f"{kind.name} is for rerankers, which this version cannot run. "
+            f"{kind.name} is a reranker's, and gives scores in place of embeddings. Call Model.rerank. "
             "For embeddings, set pooling_type to MEAN, CLS or LAST."
         )
 

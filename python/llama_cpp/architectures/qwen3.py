@@ -19,6 +19,14 @@ def read_config(c: "Checkpoint") -> Hyperparams:
     return qwen2.read_config(c)
 
 
+def _read_with_head(c: "Checkpoint") -> Hyperparams:
+    from ..convert.rerankers import read_decoder_head
+
+    hp = read_config(c)
+    read_decoder_head(c, hp)
+    return hp
+
+
 def map_tensors(c: TensorMap, hp: Hyperparams, d_expert: int | None = None) -> None:
     llama.map_layout(c, hp, d_expert=d_expert)
     for i in range(hp.n_layer):
@@ -32,7 +40,8 @@ register(
         forward=forward,
         rope_type=ROPE_HALVES,
         model_types=("qwen3",),
-        read_config=read_config,
+        read_config=_read_with_head,
         map_tensors=map_tensors,
+        may_rerank=True,
     )
 )

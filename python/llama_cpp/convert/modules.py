@@ -8,6 +8,7 @@ from ..errors import ModelFileError, UnsupportedError
 from ..fields import Fields
 from .files import MODULES, POOLING, read_fields, read_text
 
+LOGIT_SCORE = "LogitScore"  # makes a reranker of a language model
 # By `pooling_mode`, with the flag that older versions set.
 _KINDS = {
     "mean": ("mean_tokens", constants.LLAMA_POOLING_TYPE_MEAN),
@@ -16,23 +17,28 @@ _KINDS = {
 }
 
 
-def pooling_keys(folder: Path) -> dict[str, int]:
+def module_kinds(folder: Path) -> list[str]:
     path = folder / MODULES
     if not path.exists():
-        return {}
+        return []
     try:
         listed = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise ModelFileError(f"'{path}' is not valid JSON: {error}.") from error
+    modules = Fields({"modules": listed}, str(path)).sections("modules")
+    return [module.text("type").rpartition(".")[2] for module in modules]
+
+
+def pooling_keys(folder: Path, *, is_reranker: bool) -> dict[str, int]:
+    """A reranker's head has been converted with its network, and decides the pooling."""
     keys = {}
-    for module in Fields({"modules": listed}, str(path)).sections("modules"):
-        kind = module.text("type").rpartition(".")[2]
-        if kind == "Pooling":
+    for kind in module_kinds(folder):
+        if kind == "Pooling" and not is_reranker:
             keys["pooling_type"] = _pooling_type(read_fields(folder / POOLING))
-        elif kind not in ("Transformer", "Normalize"):
+        elif kind not in ("Transformer", LOGIT_SCORE if is_reranker else "Normalize"):
             raise UnsupportedError(
-                f"'{path}' has a {kind[:80]} module, which cannot be converted. Embeddings would be wrong "
-                "without it. To convert the network alone, remove that file."
+                f"'{folder / MODULES}' has a {kind[:80]} module, which cannot be converted. Results would be "
+                "wrong without it. To convert the network alone, remove that file."
             )
     return keys
 

@@ -1,11 +1,13 @@
-"""Reads tokenizer.json: byte-level BPE, WordPiece, or a SentencePiece model that was rewritten as merges."""
+"""Reads tokenizer.json: byte-level BPE, WordPiece, Unigram, or SentencePiece's BPE rewritten as merges."""
 
+import base64
 import json
 import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
 import tokenizers
 from gguf import TokenType
 
@@ -23,6 +25,9 @@ _MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE
 _PREPEND_SPACE = {"type": "Prepend", "prepend": _SPACE}
 # Gemma's. It comes after the spaces are marked, and so finds none.
 _IDLE_SPLIT = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
+# The ways in which Unigram tokenizers state that extra spaces go.
+_SPLIT_AT_SPACES = {"type": "WhitespaceSplit"}
+_JOIN_SPACES = [{"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": each} for each in (" ", _SPACE)]
 _FALCON = patterns.PRE_TOKENIZERS["falcon"].splits
 
 
@@ -34,10 +39,11 @@ def read_tokenizer_json(path: Path, make: Callable[[], tokenizers.Tokenizer] | N
     splitters = _steps(tokenizer["pre_tokenizer"], "pretokenizers")
     if model["type"] == "WordPiece":
         read = _wordpiece
+    elif model["type"] == "Unigram":
+        read = _unigram
     elif model["type"] != "BPE" or model["continuing_subword_prefix"] or model["end_of_word_suffix"]:
-        _refuse(
-            path, f"its model, a {model['type']}, is not byte-level BPE, SentencePiece's BPE or WordPiece"
-        )
+        known = "byte-level BPE, SentencePiece's BPE, Unigram or WordPiece"
+        _refuse(path, f"its model, a {model['type']}, is not {known}")
     elif not model["merges"]:
         _refuse(path, "it has no merges")
     else:
@@ -46,11 +52,13 @@ def read_tokenizer_json(path: Path, make: Callable[[], tokenizers.Tokenizer] | N
     for token in tokenizer["added_tokens"]:
         kind = TokenType.CONTROL if token["special"] else TokenType.USER_DEFINED
         pieces.added[token["id"]] = Piece(token["content"], kind)
-    if model["unk_token"] in model["vocab"]:
+    if read is not _unigram and model["unk_token"] in model["vocab"]:
         pieces.roles["unk"] = model["vocab"][model["unk_token"]]
     for step in _steps(tokenizer["post_processor"], "processors"):
         if step["type"] == "TemplateProcessing":
             _read_template(path, step, pieces)
+        if read is _unigram:
+            _read_pair(step, pieces)
     return pieces
 
 
@@ -139,6 +147,37 @@ def _wordpiece(path: Path, model: _Step, normalizers: list[_Step], splitters: li
     return Pieces(
         {token: Piece(wordpiece.gguf_spelling(text), TokenType.NORMAL) for text, token in vocab.items()}, keys
     )
+
+
+def _unigram(path: Path, model: _Step, normalizers: list[_Step], splitters: list[_Step]) -> Pieces:
+    if model["byte_fallback"] or model["unk_id"] is None:
+        _refuse(path, "GGUF's Unigram needs an unknown token, and has no byte fallback")
+    keys: dict[str, Any] = {"model": "t5", "pre": "default"}
+    if normalizers and normalizers[0]["type"] == "Precompiled":
+        if content := base64.b64decode(normalizers[0]["precompiled_charsmap"]):
+            keys["precompiled_charsmap"] = list(np.frombuffer(content, np.uint8))
+        normalizers = normalizers[1:]
+    steps = normalizers + splitters
+    joins = [step for step in steps if step in (_SPLIT_AT_SPACES, *_JOIN_SPACES)]
+    match [step for step in steps if step not in joins and not (joins and step["type"] == "Strip")]:
+        case [{"type": "Metaspace", "replacement": "▁", "split": True} as step]:
+            keys["add_space_prefix"] = step["prepend_scheme"] != "never"
+            keys["remove_extra_whitespaces"] = bool(joins)
+        case _:
+            _refuse(path, f"GGUF has no way to state its handling of text, {steps!s:.400}")
+    by_id = {i: Piece(text, TokenType.NORMAL, float(score)) for i, (text, score) in enumerate(model["vocab"])}
+    return Pieces(by_id, keys, roles={"unk": model["unk_id"]})
+
+
+def _read_pair(step: _Step, pieces: Pieces) -> None:
+    """Note whether two separators go between the texts of a pair."""
+    if step["type"] == "RobertaProcessing":
+        pieces.roles |= {"bos": step["cls"][1], "eos": step["sep"][1]}
+        pieces.adds |= {"bos": True, "eos": True}
+        pieces.keys["add_sep_token"] = True
+    elif step["type"] == "TemplateProcessing":
+        texts = [place for place, item in enumerate(step["pair"]) if "Sequence" in item]
+        pieces.keys["add_sep_token"] = len(texts) == 2 and texts[1] - texts[0] > 2
 
 
 def _sentencepiece(path: Path, model: _Step, normalizers: list[_Step], splitters: list[_Step]) -> Pieces:

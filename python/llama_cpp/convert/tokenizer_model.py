@@ -37,7 +37,7 @@ def read_tokenizer_model(path: Path) -> Pieces:
     if trainer.get(_ALGORITHM) != _BPE or not trainer.get(_BYTE_FALLBACK) or normalizer.get(_CHARACTER_MAP):
         raise UnsupportedError(
             f"'{path}' cannot be converted: only SentencePiece's BPE is supported, with byte fallback and "
-            "without normalisation."
+            "without normalisation. For Unigram, add the model's tokenizer.json."
         )
     return Pieces(
         dict(enumerate(pieces)),

@@ -9,10 +9,12 @@ from gguf import TokenType
 
 from ..errors import ModelFileError, ModelNotFoundError
 from ..fields import Fields
+from ..reranking.pairs import is_template
 from ..tokenizer.table import role_keys
 from . import files
 from .generation import token_ids
 from .pieces import Piece, Pieces
+from .rerankers import rerank_template
 from .tokenizer_json import read_tokenizer_json
 from .tokenizer_model import read_tokenizer_model
 from .tokenizer_parts import read_bpe_files, read_wordpiece_file
@@ -24,7 +26,9 @@ _END_OF_TURN = ("<|eot_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>")
 _END_OF_MESSAGE = "<|eom_id|>"
 
 
-def vocabulary_keys(folder: Path, config: Fields, n_vocab: int) -> dict[str, Any]:
+def vocabulary_keys(
+    folder: Path, config: Fields, n_vocab: int, *, rerank_prompt: bool = False
+) -> dict[str, Any]:
     settings = files.read_fields(folder / files.TOKENIZER_CONFIG, optional=True)
     pieces = _read_pieces(folder, config, settings)
     table = _fit_to_embedding(folder, pieces, n_vocab)
@@ -32,9 +36,11 @@ def vocabulary_keys(folder: Path, config: Fields, n_vocab: int) -> dict[str, Any
     roles = _find_roles(folder, config, settings, pieces, table)
     if pieces.keys["model"] == "bert":
         roles = dict(sorted((roles | _wordpiece_roles(folder, settings, pieces, table)).items()))
-    is_sentencepiece = pieces.keys["model"] == "llama"
+    is_sentencepiece, is_unigram = (pieces.keys["model"] == kind for kind in ("llama", "t5"))
+    if is_unigram and "add_sep_token" in pieces.keys and "eos" in roles:
+        roles["sep"] = roles["eos"]
     for role, token in roles.items():
-        _mark_special(table, token, role, is_sentencepiece=is_sentencepiece)
+        _mark_special(table, token, role, is_sentencepiece=is_sentencepiece or is_unigram)
 
     keys: dict[str, Any] = pieces.keys | {
         "tokens": [piece.text for piece in table],
@@ -42,13 +48,15 @@ def vocabulary_keys(folder: Path, config: Fields, n_vocab: int) -> dict[str, Any
         **{role_keys(role)[0]: token for role, token in roles.items()},
         **_end_keys(table, roles.get("eos"), end_ids),
     }
-    if is_sentencepiece:
+    if is_sentencepiece or is_unigram:
         keys["scores"] = [piece.score for piece in table]
+    if is_sentencepiece:
         keys["add_space_prefix"] = settings.flag("add_prefix_space", keys["add_space_prefix"])
     for role in ("bos", "eos"):
         adds = pieces.adds.get(role, settings.flag(f"add_{role}_token", is_sentencepiece and role == "bos"))
         keys[f"add_{role}_token"] = adds and role in roles
-    return {f"tokenizer.ggml.{key}": value for key, value in keys.items()} | _template_keys(folder, settings)
+    templates = _template_keys(folder, settings, rerank_prompt)
+    return {f"tokenizer.ggml.{key}": value for key, value in keys.items()} | templates
 
 
 def _read_pieces(folder: Path, config: Fields, settings: Fields) -> Pieces:
@@ -162,7 +170,7 @@ def _end_keys(table: list[Piece], eos: int | None, end_ids: list[int]) -> dict[s
     return keys
 
 
-def _template_keys(folder: Path, settings: Fields) -> dict[str, Any]:
+def _template_keys(folder: Path, settings: Fields, rerank_prompt: bool) -> dict[str, Any]:
     if isinstance(settings.get("chat_template"), list):
         templates = {item.text("name"): item.text("template") for item in settings.sections("chat_template")}
     else:
@@ -172,6 +180,8 @@ def _template_keys(folder: Path, settings: Fields) -> dict[str, Any]:
     if (folder / files.CHAT_TEMPLATE).exists():
         templates["default"] = files.read_text(folder / files.CHAT_TEMPLATE)
     default = templates.pop("default", "")
+    if rerank_prompt and not is_template(templates.get("rerank")):
+        templates["rerank"] = rerank_template(folder, default)
     named = {re.sub("[^A-Za-z0-9]", "_", name): text for name, text in templates.items()}
     keys: dict[str, Any] = {f"tokenizer.chat_template.{name}": text for name, text in named.items()}
     if named:

@@ -14,6 +14,7 @@ from ..scheduling.drafters import Guess, from_ngrams
 from ..scheduling.speculation import DEFAULT_DRAFT, MAX_DRAFT
 from .embedding import Embeddings
 from .facts import Facts
+from .reranking import Reranking
 from .running import Running
 from .tokens import Tokens
 
@@ -24,7 +25,7 @@ _OWN_KEYWORDS = ["chat_template", "draft", "n_draft", "revision", "token", "cach
 _KEYWORDS = [*_MODEL_FIELDS, *_CONTEXT_FIELDS, *_OWN_KEYWORDS]
 
 
-class Model(Running, Embeddings, Tokens, Facts):
+class Model(Running, Embeddings, Reranking, Tokens, Facts):
     """Opens a GGUF file, a folder or a hub id. Any field of either params class works as a keyword.
 
     All methods are safe from many threads, and calls that overlap are computed as one batch.

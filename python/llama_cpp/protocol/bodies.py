@@ -13,6 +13,7 @@ from .call import Call, Json, StreamedCall
 from .chat import ChatCall
 from .embedding import EmbeddingCall
 from .fields import MAX_TOP_LOGPROBS, count, flag
+from .rerank import RerankCall
 from .text import Prompt, TextCall
 
 MAX_BODY_BYTES = 8 << 20  # these two are the server's defaults
@@ -134,8 +135,17 @@ def _embedding(state: Loaded, model_name: str, body: Json) -> Call:
     )
 
 
+def _rerank(state: Loaded, model_name: str, body: Json) -> Call:
+    if not isinstance(documents := _required(body, "documents"), list):
+        raise arguments.wrong_type("documents", documents, "a list")
+    if len(documents) > MAX_ITEMS:
+        raise ArgumentError(f"documents has {len(documents):,} items, but a request may have {MAX_ITEMS:,}.")
+    return RerankCall(state, model_name, _required(body, "query"), documents, body)
+
+
 ENDPOINTS: dict[str, Callable[[Loaded, str, Json], Call]] = {
     "/v1/chat/completions": _chat,
     "/v1/completions": _text,
     "/v1/embeddings": _embedding,
+    "/v1/rerank": _rerank,
 }

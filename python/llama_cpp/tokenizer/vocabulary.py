@@ -1,6 +1,7 @@
 """A model's vocabulary: what the rest of the package asks of the tokenizer."""
 
 from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from ..constants import TokenType, VocabType
 from ..errors import UnsupportedError
 from ..gguf_file import GGUFFile
 from ..lazy import lazy
-from . import bpe, spm, wordpiece
+from . import bpe, spm, unigram, wordpiece
 from .added import AddedTokens
 from .keys import Keys
 from .patterns import PRE_TOKENIZERS
@@ -20,8 +21,13 @@ _NONE = constants.LLAMA_VOCAB_TYPE_NONE
 _SPM = constants.LLAMA_VOCAB_TYPE_SPM
 _BPE = constants.LLAMA_VOCAB_TYPE_BPE
 _WPM = constants.LLAMA_VOCAB_TYPE_WPM
-_VOCAB_TYPES = {"none": _NONE, "no_vocab": _NONE, "llama": _SPM, "gpt2": _BPE, "bert": _WPM}
+_UGM = constants.LLAMA_VOCAB_TYPE_UGM
+_VOCAB_TYPES = {"none": _NONE, "no_vocab": _NONE, "llama": _SPM, "gpt2": _BPE, "bert": _WPM, "t5": _UGM}
 _ASCII_WHITESPACE = " \t\n\v\f\r"
+
+
+class _Encoder(Protocol):
+    def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
 
 
 class _Role:
@@ -57,7 +63,8 @@ class Vocabulary:
         if self._model not in _VOCAB_TYPES:
             raise UnsupportedError(
                 f"'{self._file.path}' has a tokenizer of the kind {self._model!r}. "
-                "The known kinds are 'gpt2' (byte-level BPE), 'llama' (SentencePiece) and 'bert' (WordPiece)."
+                "The known kinds are 'gpt2' (byte-level BPE), 'llama' (SentencePiece), 'bert' (WordPiece) "
+                "and 't5' (Unigram)."
             )
         return _VOCAB_TYPES[self._model]
 
@@ -89,10 +96,18 @@ class Vocabulary:
 
     @lazy
     def add_eos(self) -> bool:
-        return (self._model == "bert" or self._keys.flag("add_eos_token", False)) and self.eos >= 0
+        is_asked = self._model == "bert" or self._keys.flag("add_eos_token", self._model == "t5")
+        return is_asked and self.eos >= 0
+
+    @lazy
+    def doubles_separator(self) -> bool:
+        """Whether two texts of a pair have two separators between them, as in RoBERTa."""
+        return self._model != "bert" and self._keys.flag("add_sep_token", True)
 
     @lazy
     def adds_space_prefix(self) -> bool:
+        if self._model == "t5":
+            return self._keys.flag("add_space_prefix", False)
         return self._model == "bert" or (self._model == "llama" and self._keys.flag("add_space_prefix", True))
 
     @lazy
@@ -240,8 +255,10 @@ class Vocabulary:
         return frozenset(added[text] for text in added.keys() - {"<unk>", "<s>", "<|endoftext|>"})
 
     @lazy
-    def _encoder(self) -> bpe.BytePairEncoder | spm.SentencePieceEncoder | wordpiece.WordPieceEncoder:
+    def _encoder(self) -> _Encoder:
         table = self._table
+        if self.vocab_type == _UGM:
+            return unigram.UnigramEncoder(self._keys, table, self._scores, self.adds_space_prefix)
         if self.vocab_type == _WPM:
             return wordpiece.WordPieceEncoder(self._keys, table)
         if self.vocab_type == _SPM:
