@@ -41,7 +41,20 @@ ALIBI = {
     "hidden_size": 96,
     "num_attention_heads": 6,
 }  # slopes are irregular unless the heads are a power of 2
+QWEN35 = {
+    "model_type": "qwen3_5_text",
+    "num_hidden_layers": 4,
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+}
 IN_BOTH = {
+    "qwen35": QWEN35 | {"tie_word_embeddings": True},
+    "qwen35moe": QWEN35
+    | QWEN_MOE
+    | {"model_type": "qwen3_5_moe_text", "shared_expert_intermediate_size": 64},
     "qwen2": {"model_type": "qwen2"},
     "qwen3": {"model_type": "qwen3", "head_dim": 32, "tie_word_embeddings": True},
     "qwen3moe": QWEN_MOE | {"norm_topk_prob": True, "head_dim": 32},
@@ -65,6 +78,13 @@ STYLES = IN_BOTH | {
         "use_sliding_window": True,
         "sliding_window": 12,
         "max_window_layers": 1,
+    },
+    "qwen35-irregular": QWEN35
+    | {
+        "layer_types": ["full_attention", "linear_attention", "linear_attention", "full_attention"],
+        "linear_value_head_dim": 16,
+        "linear_conv_kernel_dim": 3,
+        "attention_bias": True,
     },
     "qwen3moe-plain-shares": QWEN_MOE,
     "falcon-biased": {"model_type": "falcon", "multi_query": False, "bias": True},

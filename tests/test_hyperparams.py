@@ -68,6 +68,17 @@ def test_a_size_may_be_repeated_for_each_layer(read):
     assert read({"attention.head_count_kv": [2, 2]}).n_head_kv == 2
 
 
+def test_a_layer_may_have_sizes_of_its_own(read):
+    found = read({"feed_forward_length": [64, 96], "attention.head_count_kv": [2, 1]})
+    assert [(each.n_ff, each.n_head_kv) for each in (found, found.block(0), found.block(1))] == [
+        (96, 2),
+        (64, 2),
+        (96, 1),
+    ]
+    with pytest.raises(ModelFileError, match="one for each of the 2 layers"):
+        read({"feed_forward_length": [64, 96, 96]})
+
+
 def test_a_sliding_window_leaves_the_trained_length(read):
     found = read({"attention.sliding_window": 128})
     assert (found.n_ctx_train, found.sliding_window) == (512, 128)
@@ -122,7 +133,7 @@ def test_sizes_must_be_sane_and_fit_each_other(read, keys, message):
     [
         ({"rope.scaling.type": "longrope"}, "longrope"),
         ({"attention.value_length": 8}, "values of 8"),
-        ({"feed_forward_length": [96, 64]}, "different feed_forward_length"),
+        ({"attention.head_count": [4, 2]}, "different attention.head_count"),
     ],
 )
 def test_what_cannot_run_is_refused_by_name(read, keys, name):

@@ -31,11 +31,11 @@ class Room(NamedTuple):
 class Sizes:
     weights: Mapping[int, int]  # by part
     n_layer: int
-    cache: int  # of each layer
+    cache: Sequence[int]  # by layer
     is_tied: bool
 
     @classmethod
-    def of(cls, tensors: Mapping[str, TensorInfo], n_layer: int, cache: int) -> "Sizes":
+    def of(cls, tensors: Mapping[str, TensorInfo], n_layer: int, cache: Sequence[int]) -> "Sizes":
         is_tied = "output.weight" not in tensors
         weights: Counter[int] = Counter()
         for name, tensor in tensors.items():
@@ -48,7 +48,7 @@ class Sizes:
         return [*([INPUT] if n_layers > self.n_layer else []), *layers, OUTPUT] if n_layers else []
 
     def cache_of(self, part: int) -> int:
-        return self.cache if part >= 0 else 0
+        return self.cache[part] if part >= 0 else 0
 
     def deal(self, parts: Sequence[int], rooms: Sequence[Room]) -> dict[int, int]:
         """Each part goes to the GPU in whose share of the bytes its middle lies."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,9 @@ MAX_WIDTH = 1 << 24
 
 RMS_EPS_KEY, LAYER_NORM_EPS_KEY = "attention.layer_norm_rms_epsilon", "attention.layer_norm_epsilon"
 
+# The sizes that may differ from layer to layer, with their keys.
+_BY_LAYER = {"n_ff": "feed_forward_length", "n_head_kv": "attention.head_count_kv"}
+
 _Value = TypeVar("_Value", bool, int, float, str)
 _KINDS = {
     bool: (lambda value: isinstance(value, bool), "true or false"),
@@ -34,7 +37,7 @@ class Hyperparams:
     n_ctx_train: int
     n_embd: int
     n_layer: int
-    n_ff: int
+    n_ff: int  # this and `n_head_kv` are the largest of any layer; see `block`
     n_head: int
     n_head_kv: int
     head_size: int
@@ -56,12 +59,33 @@ class Hyperparams:
             )
         return kind(self._keys.checked(key, default, *_KINDS[kind]))
 
+    def block(self, index: int) -> Self:
+        """The same, with one layer's own `n_ff` and `n_head_kv`."""
+        index = arguments.integer("index", index, 0, self.n_layer - 1)
+        stated = {name: self._keys.get(key) for name, key in _BY_LAYER.items()}
+        own: dict[str, Any] = {name: int(each[index]) for name, each in stated.items() if _is_list(each)}
+        return replace(self, **own) if own else self
+
+    def _layer_flags(self, key: str) -> list[bool] | None:
+        """The key's flag for each layer, if it is a list."""
+        if not _is_list(flags := self._keys.get(key)):
+            return None
+        if len(flags) != (n_blocks := self._keys.count("block_count")):
+            self._keys.refuse(key, f"a flag for each of the {n_blocks} layers")
+        return [bool(flag) for flag in flags[: self.n_layer]]
+
     @classmethod
     def from_file(cls, file: GGUFFile) -> Self:
         architecture = Fields(file.metadata, file.path.name).text("general.architecture")
         keys = Fields(file.metadata, file.path.name, f"{architecture}.")
         n_embd = keys.count("embedding_length", most=MAX_WIDTH)
-        n_head = _layer_count(keys, "attention.head_count", most=MAX_HEADS)
+        n_blocks = keys.count("block_count", most=MAX_LAYERS)
+        n_head, *others = _sizes(keys, "attention.head_count", most=MAX_HEADS)
+        if others:
+            raise UnsupportedError(
+                f"'{keys.origin}' has a different attention.head_count for each layer, "
+                "which this version cannot run."
+            )
         if "attention.key_length" not in keys and n_embd % n_head:
             keys.refuse("attention.head_count", f"a divisor of the embedding length, {n_embd},")
         head_size = keys.count("attention.key_length", n_embd // n_head, most=MAX_WIDTH // n_head)
@@ -72,14 +96,18 @@ class Hyperparams:
             )
         n_ctx_train = keys.count("context_length")
         window = keys.count("attention.sliding_window", 0, least=0) or None
+        # A model whose feed-forwards are all experts may state only their width.
+        expert_width = keys.get("expert_feed_forward_length")
+        usual_n_ff = expert_width if is_integer(expert_width) and 0 < expert_width <= MAX_WIDTH else None
         hyperparams = cls(
             n_vocab=keys.count("vocab_size", _implied_vocab_size(file), most=MAX_WIDTH),
             n_ctx_train=n_ctx_train,
             n_embd=n_embd,
-            n_layer=keys.count("block_count", most=MAX_LAYERS),
-            n_ff=_layer_count(keys, "feed_forward_length", most=MAX_WIDTH),
+            # The last blocks may only guess further tokens, and are then no part of the forward pass.
+            n_layer=n_blocks - keys.count("nextn_predict_layers", 0, least=0, most=n_blocks - 1),
+            n_ff=max(_sizes(keys, _BY_LAYER["n_ff"], usual_n_ff, most=MAX_WIDTH)),
             n_head=n_head,
-            n_head_kv=_layer_count(keys, "attention.head_count_kv", n_head, most=MAX_HEADS),
+            n_head_kv=max(_sizes(keys, _BY_LAYER["n_head_kv"], n_head, most=MAX_HEADS)),
             head_size=head_size,
             eps=keys.positive(
                 RMS_EPS_KEY, keys.positive(LAYER_NORM_EPS_KEY) if LAYER_NORM_EPS_KEY in keys else None
@@ -89,7 +117,8 @@ class Hyperparams:
             n_ctx=n_ctx_train,
             _keys=keys,
         )
-        hyperparams._check(keys.origin)
+        for each in {hyperparams.block(i) for i in range(hyperparams.n_layer)}:
+            each._check(keys.origin)
         return hyperparams
 
     def _check(self, origin: str) -> None:
@@ -128,19 +157,20 @@ class Hyperparams:
         return keys
 
 
-def _layer_count(keys: Fields, key: str, default: int | None = None, *, most: int) -> int:
-    """A size that a file may give once, or for each layer."""
+def _is_list(value: object) -> bool:
+    """A file's lists of numbers are arrays, and those of a conversion are not yet."""
+    return isinstance(value, np.ndarray | list)
+
+
+def _sizes(keys: Fields, key: str, default: int | None = None, *, most: int) -> set[int]:
+    """The values of a size that a file may give once, or for each layer."""
     value = keys.get(key)
     if not isinstance(value, np.ndarray):
-        return keys.count(key, default, most=most)
-    sizes = np.unique(value)
-    if len(sizes) > 1:
-        raise UnsupportedError(
-            f"'{keys.origin}' has a different {key} for each layer, which this version cannot run."
-        )
-    if value.dtype.kind not in "iu" or not len(sizes) or not 1 <= sizes[0] <= most:
-        keys.refuse(key, f"a whole number from 1 to {most:,}")
-    return int(sizes[0])
+        return {keys.count(key, default, most=most)}
+    n_blocks = keys.count("block_count")
+    if value.dtype.kind not in "iu" or len(value) != n_blocks or not 1 <= value.min() <= value.max() <= most:
+        keys.refuse(key, f"a whole number from 1 to {most:,}, or one for each of the {n_blocks} layers,")
+    return set(value.tolist())
 
 
 def _implied_vocab_size(file: GGUFFile) -> int | None:

@@ -22,6 +22,7 @@ MEMORY_SHARE = 0.5  # of the machine's or container's memory, which a cache may 
 PAGE_SLACK_SHARE = 0.25  # which partly filled pages may take beyond n_ctx
 GPU_CACHE_SHARE = 0.9  # of what is free on a GPU; the rest is for partly filled pages
 DEFAULT_POSITIONS = 8192  # that offloading leaves room for when n_ctx is 0
+STATE_COPIES = 8  # of a recurrent layer's state that it leaves room for: a few sequences, with checkpoints
 
 
 class CacheRoom(NamedTuple):
@@ -34,10 +35,17 @@ def _spare_bytes(gpu: Gpu) -> int:
     return max(gpu.free_bytes - min(512 << 20, gpu.total_bytes // 8), 0)
 
 
-def _layer_cache_bytes(hp: Hyperparams, params: ContextParams) -> int:
+def _layer_cache_bytes(file: GGUFFile, hp: Hyperparams, params: ContextParams, layer: int) -> int:
+    """Told from the file, as the weights are placed before the architecture is run."""
+    if not params.offload_kqv or layer >= hp.n_layer - hp.read("attention.shared_kv_layers", int, 0):
+        return 0
+    if f"blk.{layer}.ssm_conv1d.weight" in file.tensors:
+        n_floats = hp._keys.count("ssm.inner_size", 1) * hp._keys.count("ssm.state_size", 1)
+        return 4 * n_floats * STATE_COPIES
+    keys = file.tensors.get(f"blk.{layer}.attn_k.weight")
+    width = keys.shape[0] if keys and keys.shape else hp.block(layer).n_head_kv * hp.head_size
     pair = sum(_native.row_bytes(int(kind), 32) / 32 for kind in (params.type_k, params.type_v))
-    n_values = (params.n_ctx or DEFAULT_POSITIONS) * hp.n_head_kv * hp.head_size
-    return math.ceil(n_values * pair / GPU_CACHE_SHARE) if params.offload_kqv else 0
+    return math.ceil((params.n_ctx or DEFAULT_POSITIONS) * width * pair / GPU_CACHE_SHARE)
 
 
 def _wanted_shares(params: ModelParams, n_gpus: int) -> dict[int, float | None]:
@@ -61,7 +69,8 @@ class Placement:
     def __init__(
         self, file: GGUFFile, hp: Hyperparams, params: ModelParams, context: ContextParams, step_bytes: int
     ) -> None:
-        self._sizes = Sizes.of(file.tensors, hp.n_layer, _layer_cache_bytes(hp, context))
+        caches = [_layer_cache_bytes(file, hp, context, layer) for layer in range(hp.n_layer)]
+        self._sizes = Sizes.of(file.tensors, hp.n_layer, caches)
         self._homes: dict[int, _native.Backend] = {}  # by part
         self._cache_gpus: dict[_native.Backend, int] = {}
         self.reason = self._offload(params, step_bytes)

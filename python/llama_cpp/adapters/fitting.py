@@ -13,6 +13,10 @@ from .lora import Floats
 
 EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 
+_UNADAPTABLE = tuple(
+    f"{name}.weight"
+    for name in ("_exps", "position_embd", "token_types", "per_layer_token_embd", "ssm_conv1d")
+)
 _SLICE_VALUES = 1 << 20
 _BF16_ERROR = 2.0**-8  # relative; a copy is often saved in the type that training used
 _FLUSHED = 1e-4  # a block of smaller values may lose its F16 scale
@@ -41,10 +45,11 @@ class Fitting:
 
     def require_adaptable(self, stored: str, target: str) -> None:
         """An update joins `embed` and `linear`, and these tensors pass through neither."""
-        if target.endswith(("_exps.weight", "position_embd.weight", "token_types.weight")):
+        if target.endswith(_UNADAPTABLE):
             raise UnsupportedError(
-                f"The adapter '{self._adapter}' updates '{stored}', but experts and the tables of positions "
-                "and token types cannot be adapted. Merge the adapter into its model, and convert that."
+                f"The adapter '{self._adapter}' updates '{stored}', but experts, convolutions and the "
+                "tables of positions, token types and layers' inputs cannot be adapted. "
+                "Merge the adapter into its model, and convert that."
             )
 
     def rank(self, stored: str, target: str, a: tuple[int, ...], b: tuple[int, ...]) -> int:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class _Target(NamedTuple):
     name: str
     edit: Edit | None = None
     order: tuple[range, ...] = ()
+    columns: tuple[range, ...] = ()
 
 
 class _Targets:
@@ -35,6 +37,8 @@ class _Targets:
         self._by_module: dict[str, _Target] = {}
         architecture = find_architecture(model.metadata.get("general.architecture"))
         self._experts: list[str] = []
+        self._fixed: set[str] = set()
+        self._ignored: list[str] = []
         if architecture.map_tensors is None:
             raise UnsupportedError(
                 f"The architecture {architecture.name!r} has no map of transformers' names, so "
@@ -50,9 +54,15 @@ class _Targets:
         edit: Edit | None = None,
         group: int = 1,
         order: Sequence[range] = (),
+        columns: Sequence[range] = (),
         transposed: bool = False,
     ) -> None:
-        self._by_module[bare_name(source)] = _Target(f"{name}.weight", edit, tuple(order))
+        self._by_module[bare_name(source)] = _Target(f"{name}.weight", edit, tuple(order), tuple(columns))
+
+    def parameter(
+        self, name: str, source: str, *shape: int, edit: Edit | None = None, order: Sequence[range] = ()
+    ) -> None:
+        self._fixed.add(bare_name(source).removesuffix(".weight"))
 
     def embedding_and_output(self, embedding: str, output: str, *shape: int) -> None:
         self._by_module |= {bare_name(embedding): _Target(EMBEDDING), bare_name(output): _Target(OUTPUT)}
@@ -60,16 +70,27 @@ class _Targets:
     def experts(self, block: str, source: str, n_experts: int, d_ff: int, d: int) -> None:
         self._experts.append(f"{bare_name(source)}.")
 
+    interleaved_experts = experts
+
     def has(self, source: str) -> bool:
         return False  # the forms differ only in their norms, which have no updates
 
     def ignore(self, *patterns: str) -> None:
-        pass
+        self._ignored += patterns
+
+    def is_left_out(self, name: str) -> bool:
+        """Whether it is of a part that conversion drops, such as a vision tower, which text never meets."""
+        return any(fnmatchcase(bare_name(name), pattern) for pattern in self._ignored)
 
     def find(self, module: str) -> _Target | None:
         if f"{bare_name(module)}.".startswith(tuple(self._experts)):
             raise UnsupportedError(
                 f"The adapter updates '{module}', but experts cannot be adapted. "
+                "Merge the adapter into its model with PEFT, and convert that."
+            )
+        if bare_name(module) in self._fixed:
+            raise UnsupportedError(
+                f"The adapter updates '{module}', which cannot be adapted. "
                 "Merge the adapter into its model with PEFT, and convert that."
             )
         return self._by_module.get(bare_name(module))
@@ -81,6 +102,8 @@ def read_updates(weights: Path, model: GGUFFile) -> Iterator[Update]:
     pairs: dict[_Target, tuple[str, dict[str, StoredTensor]]] = {}
     for tensor in read_header(weights):
         name = tensor.name.removeprefix("base_model.model.")
+        if targets.is_left_out(name):
+            continue
         match = _FACTOR.fullmatch(name) or _COPY.fullmatch(name)
         if match is None:
             raise UnsupportedError(
@@ -110,7 +133,8 @@ def read_updates(weights: Path, model: GGUFFile) -> Iterator[Update]:
             rows = target.edit(_values(b)) if target.edit else _values(b)
             if target.order:
                 rows = rows[[row for part in target.order for row in part]]
-            yield Update(target.name, _values(a), rows, config.strength(module, rank))
+            columns = [column for part in target.columns for column in part] or slice(None)
+            yield Update(target.name, _values(a)[:, columns], rows, config.strength(module, rank))
 
 
 def _values(tensor: StoredTensor) -> Floats:

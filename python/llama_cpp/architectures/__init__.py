@@ -36,18 +36,27 @@ class TensorMap(Protocol):
         edit: Edit | None = None,
         group: int = 1,
         order: Sequence[range] = (),
+        columns: Sequence[range] = (),
         transposed: bool = False,
     ) -> None:
         """The weight `name` is the module `source`'s, and so is its bias if the module has one.
 
         `edit` is given some of the rows, a multiple of `group`, and returns as many. For a matrix it may only
         reorder or scale rows, of any width, since it is also given the left factor of a LoRA update.
-        `order` lists the source's rows, if they are to be taken out of order. A `transposed` source has a
-        column for each output.
+        `order` lists the source's rows, if they are to be taken out of order, and `columns` its columns.
+        A `transposed` source has a column for each output.
         """
+
+    def parameter(
+        self, name: str, source: str, *shape: int, edit: Edit | None = None, order: Sequence[range] = ()
+    ) -> None:
+        """A tensor that LoRA cannot update, by its two whole names. Inner axes of size 1 are dropped."""
 
     def experts(self, block: str, source: str, n_experts: int, d_ff: int, d: int) -> None:
         """A block's three stacks of matrices are those of the experts in the module `source`."""
+
+    def interleaved_experts(self, block: str, source: str, n_experts: int, d_ff: int, d: int) -> None:
+        """The same for experts with biases, whose gates' and up matrices' outputs alternate."""
 
     def has(self, source: str) -> bool:
         """Whether there is such a module, where a layout has two forms."""
@@ -70,6 +79,7 @@ class Architecture:
     model_types: tuple[str, ...] = ()
     read_config: Callable[["Checkpoint"], Hyperparams] | None = None
     map_tensors: Callable[[TensorMap, Hyperparams], None] | None = None
+    quant_method: str | None = None  # of a quantized checkpoint that `map_tensors` can carry over
 
 
 _registered: dict[str, Architecture] = {}

@@ -20,7 +20,7 @@ class Layers:
     w: Weights
 
     def block(self, index: int) -> "Layers":
-        return Layers(self.g, self.hp, self.w.block(index))
+        return Layers(self.g, self.hp.block(index), self.w.block(index))
 
     def linear(self, x: Tensor, name: str, n_out: int) -> Tensor:
         return self.g.linear(x, self.w(name, n_out, x.shape[-1]), self.w.bias(name, n_out))
@@ -31,9 +31,9 @@ class Layers:
     def norm(self, x: Tensor, name: str) -> Tensor:
         return self.g.norm(x, self.w(name, x.shape[-1]), self.w.bias(name, x.shape[-1]), self.hp.eps)
 
-    def qkv(self, x: Tensor) -> list[Tensor]:
+    def qkv(self, x: Tensor, n_query_heads: int | None = None) -> list[Tensor]:
         """Queries, keys and values, each (tokens, heads, head size), from one matrix or from three."""
-        d_q, d_kv = self.hp.n_head * self.hp.head_size, self.hp.n_head_kv * self.hp.head_size
+        d_q, d_kv = (n * self.hp.head_size for n in (n_query_heads or self.hp.n_head, self.hp.n_head_kv))
         if self.w.shape("attn_qkv"):
             joined = self.linear(x, "attn_qkv", d_q + 2 * d_kv)
             parts = [joined[:, :d_q], joined[:, d_q : d_q + d_kv], joined[:, d_q + d_kv :]]
@@ -48,8 +48,14 @@ class Layers:
         gate, up = self.linear(x, "ffn_gate", self.hp.n_ff), self.linear(x, "ffn_up", self.hp.n_ff)
         return self.linear(activation(gate) * up, "ffn_down", self.hp.n_embd)
 
-    def experts(self, x: Tensor, d_ff: int) -> Tensor:
-        """A mixture of gated feed-forwards."""
+    def experts(
+        self,
+        x: Tensor,
+        d_ff: int,
+        join: Callable[[Tensor, Tensor], Tensor] | None = None,
+        routed_by: Tensor | None = None,
+    ) -> Tensor:
+        """A mixture of gated feed-forwards. By default `join` is SwiGLU, and the router reads `x`."""
         g, w, d, keys = self.g, self.w, self.hp.n_embd, self.hp._keys
         n = keys.count("expert_count")
         if w.shape("ffn_down.0"):
@@ -58,17 +64,22 @@ class Layers:
                 "be stacked, as in 'blk.0.ffn_down_exps.weight'. Download a newer GGUF, or convert the model."
             )
 
+        def products(x: Tensor, ids: Tensor, n_out: int, *parts: str) -> list[Tensor]:
+            names = [f"ffn_{part}_exps" for part in parts]
+            plain = [g.mul_mat_id(w(name, n, n_out, x.shape[-1]), x, ids) for name in names]
+            biases = [w.bias(name, n, n_out) for name in names]
+            return [y if b is None else y + g.get_rows(b, ids) for y, b in zip(plain, biases, strict=True)]
+
         def expert(x: Tensor, ids: Tensor) -> Tensor:
-            if both := w.optional("ffn_gate_up_exps", n, 2 * d_ff, d):
-                joined = g.mul_mat_id(both, x, ids)
+            if w.shape("ffn_gate_up_exps"):
+                (joined,) = products(x, ids, 2 * d_ff, "gate_up")
                 gate, up = joined[..., :d_ff], joined[..., d_ff:]
             else:
-                gate, up = (
-                    g.mul_mat_id(w(f"ffn_{part}_exps", n, d_ff, d), x, ids) for part in ("gate", "up")
-                )
-            return g.mul_mat_id(w("ffn_down_exps", n, d, d_ff), g.silu(gate) * up, ids)
+                gate, up = products(x, ids, d_ff, "gate", "up")
+            return products(join(gate, up) if join else g.silu(gate) * up, ids, d, "down")[0]
 
-        scores, n_used = self.linear(x, "ffn_gate_inp", n), keys.count("expert_used_count", most=n)
+        scores = self.linear(x if routed_by is None else routed_by, "ffn_gate_inp", n)
+        n_used = keys.count("expert_used_count", most=n)
         return g.experts(x, scores, n_used, expert, normalize=keys.flag("expert_weights_norm", True))
 
     def table(self) -> Tensor:
@@ -97,9 +108,7 @@ class Layers:
 def layer_windows(hp: Hyperparams, period: int = 0, default: int | None = None) -> list[int | None]:
     """Each layer's window. The file flags the layers with one, or gives the period of the others."""
     key, window = "attention.sliding_window_pattern", hp.sliding_window or default
-    if isinstance(flags := hp._keys.get(key), np.ndarray):
-        if len(flags) != hp.n_layer:
-            hp._keys.refuse(key, f"a flag for each of the {hp.n_layer} layers")
+    if flags := hp._layer_flags(key):
         return [window if flag else None for flag in flags]
     period = hp._keys.count(key, period, least=0)
     return [None if period and (i + 1) % period == 0 else window for i in range(hp.n_layer)]

@@ -1,7 +1,15 @@
 """The parts of a tensor map that architectures share."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..hyperparams import Hyperparams
 from . import Edit, TensorMap
+
+
+def add_one(gains: NDArray[np.float32]) -> NDArray[np.float32]:
+    """transformers adds this at each use, and GGUF stores the sum."""
+    return gains + 1
 
 
 def map_attention(
@@ -9,7 +17,7 @@ def map_attention(
 ) -> None:
     """The four matrices, by Llama's names."""
     d, d_head = hp.n_embd, hp.head_size
-    d_q, d_kv = hp.n_head * d_head, hp.n_head_kv * d_head
+    d_q, d_kv = hp.n_head * d_head, hp.block(i).n_head_kv * d_head
     blk, source = f"blk.{i}", f"model.layers.{i}.self_attn"
     c.copy(f"{blk}.attn_q", f"{source}.q_proj", d_q, d, edit=edit_q, group=d_head)
     c.copy(f"{blk}.attn_k", f"{source}.k_proj", d_kv, d, edit=edit_k, group=d_head)
@@ -18,7 +26,7 @@ def map_attention(
 
 
 def map_gated(c: TensorMap, hp: Hyperparams, i: int) -> None:
-    blk, source = f"blk.{i}", f"model.layers.{i}.mlp"
+    hp, blk, source = hp.block(i), f"blk.{i}", f"model.layers.{i}.mlp"
     c.copy(f"{blk}.ffn_gate", f"{source}.gate_proj", hp.n_ff, hp.n_embd)
     c.copy(f"{blk}.ffn_up", f"{source}.up_proj", hp.n_ff, hp.n_embd)
     c.copy(f"{blk}.ffn_down", f"{source}.down_proj", hp.n_embd, hp.n_ff)

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..building import ModelGraph, Tensor, Weights
 from ..hyperparams import Hyperparams
 from . import ROPE_HALVES, Architecture, Edit, TensorMap, register
 from ._layers import Layers, layer_windows
-from ._sources import map_attention, map_gated
+from ._sources import add_one, map_attention, map_gated
 
 if TYPE_CHECKING:
     from ..convert.checkpoint import Checkpoint
@@ -74,11 +73,6 @@ def read_config(c: "Checkpoint") -> Hyperparams:
     for key in ("attn_logit_softcapping", "final_logit_softcapping"):
         c.keys[key] = c.config.positive(key, 0.0)
     return read_layout(c, 2, _N_LAYERS_27B)
-
-
-def add_one(gains: NDArray[np.float32]) -> NDArray[np.float32]:
-    """transformers adds this at each use, and GGUF stores the sum."""
-    return gains + 1
 
 
 def map_layout(c: TensorMap, hp: Hyperparams, edit_q: Edit | None = None) -> None:

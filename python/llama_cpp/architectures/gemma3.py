@@ -9,6 +9,7 @@ from ..hyperparams import Hyperparams
 from ..rope import Rope
 from . import ROPE_HALVES, Architecture, TensorMap, gemma2, register
 from ._layers import Layers, layer_windows
+from ._sources import add_one
 
 if TYPE_CHECKING:
     from ..convert.checkpoint import Checkpoint
@@ -52,7 +53,7 @@ def map_tensors(c: TensorMap, hp: Hyperparams) -> None:
     for i in range(hp.n_layer):
         blk, source = f"blk.{i}", f"model.layers.{i}.self_attn"
         c.copy(f"{blk}.attn_q_norm", f"{source}.q_norm", hp.head_size, edit=lambda gains: (gains + 1) * scale)
-        c.copy(f"{blk}.attn_k_norm", f"{source}.k_norm", hp.head_size, edit=gemma2.add_one)
+        c.copy(f"{blk}.attn_k_norm", f"{source}.k_norm", hp.head_size, edit=add_one)
     c.ignore("vision_tower.*", "multi_modal_projector.*")
 
 

@@ -1,5 +1,6 @@
 """A file's tensors, as an architecture asks for them."""
 
+import fnmatch
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import replace
@@ -28,9 +29,10 @@ class Weights:
         self._graph, self._file, self._loaded, self._read = graph, file, loaded, read or file.tensor_values
         self._prefix = ""
         self._used: set[str] = set()
+        self._arrays: set[str] = set()  # the architecture gives these their meaning
 
     def block(self, index: int) -> Self:
-        block = copy(self)  # with the same `_used`
+        block = copy(self)  # with the same sets
         block._prefix = f"blk.{index}."
         return block
 
@@ -39,9 +41,7 @@ class Weights:
         if tensor is None and default is not None:
             return replace(default, _name=f"{self._prefix}{name}.weight")  # a tied weight is adapted apart
         if tensor is None:
-            raise ModelFileError(
-                f"'{self._file.path.name}' lacks the tensor '{self._prefix}{name}.weight' of shape {shape}."
-            )
+            raise self._lacks(f"{name}.weight", shape)
         return tensor
 
     def shape(self, name: str) -> tuple[int, ...] | None:
@@ -57,21 +57,39 @@ class Weights:
         # NVFP4 files have both for each matrix. The inputs' serves kernels that round those to 4 bits too.
         n_matrices = shape[:-2] or (1,)
         self._take(f"{stem}.input_scale", n_matrices)
-        if not self._take(f"{stem}.scale", n_matrices):
+        if f"{stem}.scale" in self._arrays or not self._take(f"{stem}.scale", n_matrices):
             return tensor
         scales = self._read(f"{stem}.scale")
         if not np.isfinite(scales).all():
             raise ModelFileError(f"'{self._file.path.name}' is damaged: tensor '{stem}.scale' is not finite.")
         return replace(tensor, _scales=scales)
 
-    def bias(self, name: str, size: int) -> Tensor | None:
+    def bias(self, name: str, *shape: int) -> Tensor | None:
         """The bias of the weight `name`, if the file has one."""
-        return self._find(f"{self._stem(name)}.bias", (size,))
+        return self._find(f"{self._stem(name)}.bias", shape)
 
     def values(self, name: str, *shape: int) -> NDArray[np.float32] | None:
         """A small tensor that sets up an op, if the file has it."""
         name = f"{self._stem(name)}.weight"
         return self._read(name) if self._take(name, shape) else None
+
+    def array(self, name: str, *shape: int) -> NDArray[np.float32]:
+        """A small tensor that the file must have, by its name with any suffix, or with none."""
+        whole = self._prefix + arguments.text("A tensor's name", name)
+        if not self._take(whole, shape):
+            raise self._lacks(name, shape)
+        self._arrays.add(whole)
+        return self._read(whole)
+
+    def ignore(self, *patterns: str) -> None:
+        """Let the file have tensors that are not needed, if their names match these shell patterns."""
+        for pattern in patterns:
+            self._used.update(fnmatch.filter(self._file.tensors, self._prefix + pattern))
+
+    def _lacks(self, name: str, shape: tuple[int, ...]) -> ModelFileError:
+        return ModelFileError(
+            f"'{self._file.path.name}' lacks the tensor '{self._prefix}{name}' of shape {shape}."
+        )
 
     def _stem(self, name: str) -> str:
         """A name with too much in it would pass for a tensor that the file lacks."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,9 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..architectures import ROPE_NONE, Edit
+from ..constants import GGML_TYPE_MXFP4
 from ..errors import ModelFileError, UnsupportedError
 from ..fields import Fields
 from ..hyperparams import LAYER_NORM_EPS_KEY, RMS_EPS_KEY, Hyperparams
+from . import stacks
 from .config import read_config, read_hyperparams
 from .files import CONFIG, MODULES
 from .names import bare_name
@@ -32,6 +35,16 @@ class PlannedTensor:
     slices: Callable[[], Iterator[Floats]]  # its rows, in order
 
 
+@dataclass(frozen=True)
+class PackedTensor:
+    """One that is stored quantized, and keeps its format whatever type is asked for."""
+
+    name: str
+    shape: tuple[int, ...]
+    type: int
+    blocks: Callable[[], Iterator[NDArray[np.uint8]]]
+
+
 class Checkpoint:
     """A transformers folder, and the GGUF keys and tensors that its architecture makes of it. A `TensorMap`.
 
@@ -43,7 +56,7 @@ class Checkpoint:
         self.settings, self.architecture = read_config(folder)
         self.config = Fields(self.settings, str(folder / CONFIG))  # sees later changes to `settings`
         self.keys: dict[str, Any] = {}  # without the architecture's prefix
-        self.tensors: list[PlannedTensor] = []
+        self.tensors: list[PlannedTensor | PackedTensor] = []
         self._unused: dict[str, StoredTensor] = {}  # by bare name
         for name, stored in read_tensors(folder).items():
             if (twin := self._unused.setdefault(bare_name(name), stored)) is not stored:
@@ -84,18 +97,27 @@ class Checkpoint:
             self.settings.pop(key, None)
 
     def read_hyperparams(
-        self, *, has_window: bool = False, has_long_rope: bool = False, layer_norm_eps: float | None = None
+        self,
+        *,
+        has_window: bool = False,
+        has_long_rope: bool = False,
+        has_partial_rope: bool = False,
+        layer_norm_eps: float | None = None,
     ) -> Hyperparams:
         """Carry over the usual sizes and RoPE settings. Without `layer_norm_eps`, norms are RMS norms."""
         hyperparams, factors = read_hyperparams(
-            self.config, has_window=has_window, has_long_rope=has_long_rope, eps=layer_norm_eps
+            self.config,
+            has_window=has_window,
+            has_long_rope=has_long_rope,
+            has_partial_rope=has_partial_rope,
+            eps=layer_norm_eps,
         )
         eps_key = LAYER_NORM_EPS_KEY if layer_norm_eps else RMS_EPS_KEY
         self.keys |= hyperparams._to_keys(eps_key, has_rope=self.architecture.rope_type != ROPE_NONE)
         if not self.architecture.is_causal:
             self.keys["attention.causal"] = False
         for name, values in factors.items():
-            self.tensors.append(PlannedTensor(f"{name}.weight", values.shape, [values].__iter__))
+            self.add(name, values)
         return replace(hyperparams, _keys=Fields(self.keys, self.config.origin))
 
     def read_experts(self, n_experts: int, usual_n_used: int) -> None:
@@ -110,19 +132,31 @@ class Checkpoint:
 
     def read_window_layers(self, usual: list[bool]) -> None:
         """Carry over which layers have the window. llama.cpp reads only a period, so that comes first."""
-        kinds, n = ("full_attention", "sliding_attention"), len(usual)
+        flags = self.layers_of_kind("sliding_attention", usual)
+        self.keys["attention.sliding_window_pattern"] = self.period(flags) or flags
+
+    def layers_of_kind(self, kind: str, usual: list[bool]) -> list[bool]:
+        """For each layer, whether it is of this kind. The others must have full attention."""
+        kinds, n = ("full_attention", kind), len(usual)
         stated = self.config.checked(
             "layer_types",
             [kinds[flag] for flag in usual],
-            lambda v: isinstance(v, list) and len(v) == n and all(kind in kinds for kind in v),
+            lambda v: isinstance(v, list) and len(v) == n and all(each in kinds for each in v),
             f"one of {kinds} for each layer",
         )
-        flags = [kind == kinds[1] for kind in stated]
-        period = [*flags, False].index(False) + 1
-        is_periodic = flags == [(i + 1) % period > 0 for i in range(n)]
-        self.keys["attention.sliding_window_pattern"] = period if is_periodic else flags
+        return [each == kind for each in stated]
+
+    @staticmethod
+    def period(flags: list[bool]) -> int | None:
+        """n, if all flags are set but each nth."""
+        n = [*flags, False].index(False) + 1
+        return n if flags == [(i + 1) % n > 0 for i in range(len(flags))] else None
 
     # Tensors
+
+    def add(self, name: str, values: Floats) -> None:
+        """A weight that is computed from the config."""
+        self.tensors.append(PlannedTensor(f"{name}.weight", values.shape, [values].__iter__))
 
     def copy(
         self,
@@ -132,6 +166,7 @@ class Checkpoint:
         edit: Edit | None = None,
         group: int = 1,
         order: Sequence[range] = (),
+        columns: Sequence[range] = (),
         transposed: bool = False,
     ) -> None:
         order = order or [range(shape[0])]
@@ -139,10 +174,17 @@ class Checkpoint:
         if transposed:
             self.tensors.append(PlannedTensor(f"{name}.weight", shape, lambda: _columns(stored)))
         else:
-            self._plan(f"{name}.weight", shape, [(stored, rows) for rows in order], edit, group)
+            self._plan(f"{name}.weight", shape, [(stored, rows) for rows in order], edit, group, columns)
         if bare_name(f"{source}.bias") in self._unused:
             bias = self._take(f"{source}.bias", shape[:1])
             self._plan(f"{name}.bias", shape[:1], [(bias, rows) for rows in order], edit, group)
+
+    def parameter(
+        self, name: str, source: str, *shape: int, edit: Edit | None = None, order: Sequence[range] = ()
+    ) -> None:
+        squeezed = (shape[0], *(size for size in shape[1:] if size > 1))
+        stored = replace(self._take(source, shape), shape=squeezed)
+        self._plan(name, squeezed, [(stored, rows) for rows in order or [range(shape[0])]], edit)
 
     def experts(self, block: str, source: str, n_experts: int, d_ff: int, d: int) -> None:
         """A checkpoint has a module for each expert, or two stacks with each gate above its up matrix."""
@@ -162,6 +204,33 @@ class Checkpoint:
                 parts[part] = [(self._take(name, shape), range(shape[0])) for name in names]
         for part, shape in shapes.items():
             self._plan(f"{block}.ffn_{part}_exps.weight", (n_experts, *shape), parts[part])
+
+    def interleaved_experts(self, block: str, source: str, n_experts: int, d_ff: int, d: int) -> None:
+        """The matrices are MXFP4 blocks with their scales, or floats with a column for each output."""
+        for part, module, outputs, n_out, n_in in (
+            ("gate", "gate_up_proj", slice(0, None, 2), 2 * d_ff, d),
+            ("up", "gate_up_proj", slice(1, None, 2), 2 * d_ff, d),
+            ("down", "down_proj", slice(None), d, d_ff),
+        ):
+            name, stem = f"{block}.ffn_{part}_exps", f"{source}.{module}"
+            shape = (n_experts, len(range(n_out)[outputs]), n_in)
+            if bare_name(f"{stem}_blocks") in self._unused:
+                n_blocks = stacks.count_blocks(n_in, self.config.origin)
+                codes = self._find(
+                    f"{stem}_blocks", (n_experts, n_out, n_blocks, stacks.CODE_BYTES), packed=True
+                )
+                scales = self._find(f"{stem}_scales", (n_experts, n_out, n_blocks), packed=True)
+                blocks = partial(stacks.mxfp4_rows, codes, scales, outputs)
+                self.tensors.append(PackedTensor(f"{name}.weight", shape, GGML_TYPE_MXFP4, blocks))
+            else:
+                matrices = partial(stacks.transposed, self._find(stem, (n_experts, n_in, n_out)), outputs)
+                self.tensors.append(PlannedTensor(f"{name}.weight", shape, matrices))
+            biases = partial(stacks.biases, self._find(f"{stem}_bias", (n_experts, n_out)), outputs)
+            self.tensors.append(PlannedTensor(f"{name}.bias", shape[:2], biases))
+        for module in ("gate_up_proj", "down_proj"):
+            stem = bare_name(f"{source}.{module}")
+            forms = ("_blocks", "_scales") if f"{stem}_blocks" in self._unused else ("",)
+            self.ignore(*(stem + suffix for suffix in (*forms, "_bias")))
 
     def embedding_and_output(self, embedding: str, output: str, *shape: int) -> None:
         """A checkpoint that ties the two may store the matrix under either name, or under both."""
@@ -193,10 +262,15 @@ class Checkpoint:
             del self._unused[name]
 
     def _take(self, source: str, shape: tuple[int, ...]) -> StoredTensor:
-        stored = self._unused.pop(bare_name(source), None)
+        stored = self._find(source, shape)
+        del self._unused[bare_name(source)]
+        return stored
+
+    def _find(self, source: str, shape: tuple[int, ...], *, packed: bool = False) -> StoredTensor:
+        stored = self._unused.get(bare_name(source))
         if stored is None:
             raise ModelFileError(f"'{self.folder}' lacks the tensor '{source}' of shape {shape}.")
-        stored.require_float()
+        (stored.require_bytes if packed else stored.require_float)()
         if stored.shape != shape:
             raise ModelFileError(
                 f"'{stored.path}' does not fit its config.json: the tensor '{stored.name}' has shape "
@@ -211,12 +285,15 @@ class Checkpoint:
         parts: list[tuple[StoredTensor, range]],
         edit: Edit | None = None,
         group: int = 1,
+        columns: Sequence[range] = (),
     ) -> None:
         def slices() -> Iterator[Floats]:
+            picked = [column for part in columns for column in part]
             for stored, wanted in parts:
                 step = group * max(1, SLICE_VALUES // (group * math.prod(stored.shape[1:])))
                 for start in wanted[::step]:
                     rows = stored.rows(start, min(start + step, wanted.stop))
+                    rows = rows[:, picked] if picked else rows
                     yield rows if edit is None else edit(rows)
 
         self.tensors.append(PlannedTensor(name, shape, slices))

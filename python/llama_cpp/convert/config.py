@@ -27,28 +27,33 @@ def read_config(folder: Path) -> tuple[dict[str, Any], Architecture]:
     settings = read_object(folder / CONFIG)
     config = Fields(settings, str(folder / CONFIG))
     architecture = find_for_model_type(config.text("model_type"))
-    if "quantization_config" in config:
-        method = config.section("quantization_config").text("quant_method", "an unnamed method")
+    method = config.section("quantization_config").text("quant_method", "an unnamed method")
+    if "quantization_config" in config and method != architecture.quant_method:
         raise UnsupportedError(
             f"'{config.origin}' describes a model that is already quantized, with {method}. "
             "Use the original model, or a GGUF of it."
         )
     # Of a multimodal model, the text part is converted. Its token ids may stand outside.
-    text = config.section("text_config")
+    text, is_tied = config.section("text_config"), config.get("tie_word_embeddings") is True
     settings |= {key: text.get(key) for key in text if not (key.endswith("_token_id") and key in config)}
+    if is_tied:
+        settings["tie_word_embeddings"] = True
     _rope_settings(config, _ROPE_TYPES + _LONG_ROPE_TYPES)
     return settings, architecture
 
 
 def read_hyperparams(
-    config: Fields, *, has_window: bool, has_long_rope: bool, eps: float | None
+    config: Fields, *, has_window: bool, has_long_rope: bool, has_partial_rope: bool, eps: float | None
 ) -> tuple[Hyperparams, _Factors]:
     """Also gives RoPE's factors, where keys cannot state the scaling."""
     n_embd = config.count("hidden_size", most=MAX_WIDTH)
     n_head = config.count("num_attention_heads", most=min(MAX_HEADS, n_embd))
     head_size = config.count("head_dim", n_embd // n_head, most=MAX_WIDTH // n_head)
     n_ctx_train = config.count("max_position_embeddings", 2048)
-    rope, factors = (_read_long_rope if has_long_rope else _read_rope)(config, head_size, n_ctx_train)
+    if has_long_rope:
+        rope, factors = _read_long_rope(config, head_size, n_ctx_train)
+    else:
+        rope, factors = _read_rope(config, head_size, n_ctx_train, has_partial_rope)
     window = config.count("sliding_window", 0, least=0) if has_window else 0
     hyperparams = Hyperparams(
         n_vocab=config.count("vocab_size", most=MAX_WIDTH),
@@ -67,11 +72,15 @@ def read_hyperparams(
     return hyperparams, factors
 
 
-def _read_rope(config: Fields, n_dims: int, n_ctx_train: int) -> tuple[Rope, _Factors]:
+def _read_rope(
+    config: Fields, head_size: int, n_ctx_train: int, may_be_partial: bool
+) -> tuple[Rope, _Factors]:
     kind, settings = _rope_settings(config, _ROPE_TYPES)
-    if _setting(config, settings, "partial_rotary_factor", 1.0) != 1:
+    share = _setting(config, settings, "partial_rotary_factor", 1.0)
+    if share > 1 or (share < 1 and not may_be_partial):
         raise UnsupportedError(f"'{config.origin}' has a partial_rotary_factor, which cannot be converted.")
-    rope = Rope(n_dims - n_dims % 2, base=_setting(config, settings, "rope_theta", 10000.0))
+    n_dims = int(head_size * share) if share < 1 else head_size - head_size % 2
+    rope = Rope(n_dims, base=_setting(config, settings, "rope_theta", 10000.0))
     if kind == "linear":
         return replace(rope, scale=1 / settings.positive("factor")), {}
     if kind == "yarn":

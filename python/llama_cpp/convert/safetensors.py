@@ -1,7 +1,7 @@
 """Reads safetensors files a few rows at a time. Nothing is mapped, so no pages stay in the process."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,18 +36,36 @@ class StoredTensor:
                 f"Only {', '.join(_STORAGE)} can be converted."
             )
 
+    def require_bytes(self) -> None:
+        if self.dtype != "U8" or self.n_bytes != math.prod(self.shape):
+            raise ModelFileError(
+                f"'{self.path}' stores the tensor '{self.name}' as {self.n_bytes:,} bytes of {self.dtype}, "
+                f"but packed weights must be U8 of shape {self.shape}."
+            )
+
+    def item(self, index: int) -> "StoredTensor":
+        """One index of the first axis."""
+        n_bytes = self.n_bytes // self.shape[0]
+        return replace(self, shape=self.shape[1:], offset=self.offset + index * n_bytes, n_bytes=n_bytes)
+
     def rows(self, start: int, stop: int) -> NDArray[np.float32]:
         """A slice of the first axis."""
+        values = np.frombuffer(self._read(start, stop), _STORAGE[self.dtype]).reshape(-1, *self.shape[1:])
+        if self.dtype == "BF16":
+            return (values.astype(np.uint32) << 16).view(np.float32)
+        return values.astype(np.float32, copy=False)
+
+    def byte_rows(self, start: int, stop: int) -> NDArray[np.uint8]:
+        return np.frombuffer(self._read(start, stop), np.uint8).reshape(-1, *self.shape[1:])
+
+    def _read(self, start: int, stop: int) -> bytes:
         row_bytes = self.n_bytes // self.shape[0]
         with explained("read", self.path), self.path.open("rb") as file:
             file.seek(self.offset + start * row_bytes)
             content = file.read((stop - start) * row_bytes)
         if len(content) != (stop - start) * row_bytes:
             raise ModelFileError(f"'{self.path}' was cut short while it was being converted.")
-        values = np.frombuffer(content, _STORAGE[self.dtype]).reshape(-1, *self.shape[1:])
-        if self.dtype == "BF16":
-            return (values.astype(np.uint32) << 16).view(np.float32)
-        return values.astype(np.float32, copy=False)
+        return content
 
 
 def read_tensors(folder: Path) -> dict[str, StoredTensor]:

@@ -13,7 +13,7 @@ from ..quantizing.mixes import choose_types
 from ..quantizing.progress import progress_bar
 from ..quantizing.tensors import Job, Tensor, chunks, encode
 from ..quantizing.writer import Part, write_model
-from .checkpoint import Checkpoint, PlannedTensor
+from .checkpoint import Checkpoint, PackedTensor, PlannedTensor
 
 # Conversions to these keep their bytes from version to version: plain rounding, and an output of 8 bits.
 _PLAIN_TYPES = ("Q4_0", "Q8_0")
@@ -42,8 +42,11 @@ def write_gguf(
     types = choose_types(type_name, shapes, general | own, output_type="Q8_0" if is_plain else None)
     tensors = []
     for tensor in checkpoint.tensors:
-        kind = types.get(tensor.name, GGML_TYPE_F32)
-        jobs = _jobs(tensor, kind, checkpoint.folder, always_search=not is_plain)
+        if isinstance(tensor, PackedTensor):
+            kind, jobs = tensor.type, _copies(tensor)
+        else:
+            kind = types.get(tensor.name, GGML_TYPE_F32)
+            jobs = _jobs(tensor, kind, checkpoint.folder, always_search=not is_plain)
         tensors.append(Tensor(tensor.name, tensor.shape, kind, jobs))
     with progress_bar(f"Converting {name} to {type_name}: {path}", shown=progress) as report:
         # The cache trusts any file that has its name, even after a power cut.
@@ -52,6 +55,10 @@ def write_gguf(
 
 def _encoded(keys: Mapping[str, Any]) -> dict[str, bytes]:
     return {key: encoded(value) for key, value in keys.items()}
+
+
+def _copies(tensor: PackedTensor) -> Iterator[Job]:
+    return (blocks.ravel for blocks in tensor.blocks())
 
 
 def _jobs(tensor: PlannedTensor, kind: int, folder: Path, *, always_search: bool) -> Iterator[Job]:
