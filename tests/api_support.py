@@ -45,8 +45,8 @@ def script(monkeypatch, tokens):
 class Spy:
     """Stands in front of a model's shared native context, and records each decode that succeeds."""
 
-    def __init__(self, model):
-        batcher = model._loaded().scheduler._open()
+    def __init__(self, model, scheduler=None):
+        batcher = (scheduler or model._loaded().scheduler)._open()
         self.native = batcher.plan.native
         self.batches = []  # (seq_ids, positions, wanted)
         self.peak = 0

@@ -72,7 +72,7 @@ class Client(httpx.Client):
 @contextmanager
 def serving(model, **options):
     is_ready = threading.Event()
-    server = running.Server(create_app(model, **options), 0, is_ready.set)
+    server = running.Server(create_app(model, **options), 0, is_ready.set, model.close)
     with running.listen("127.0.0.1", 0) as listener, Client(listener.getsockname()[1]) as client:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

@@ -1,5 +1,7 @@
 """`llama-cpp batch` on one machine."""
 
+import gzip
+import itertools
 import json
 import shutil
 import signal
@@ -13,11 +15,12 @@ import pytest
 
 from command_support import command_runner
 from llama_cpp import Model, cli
-from llama_cpp.errors import ArgumentError
+from llama_cpp.errors import ArgumentError, EngineError
 from llama_cpp.jobs import Worker, job, sizing, worker
 from llama_cpp.jobs.input_file import MAX_LINE_BYTES, InputFile
 from llama_cpp.jobs.journal import Journal
 from llama_cpp.safe_files import locked
+from llama_cpp.scheduling.batcher import Batcher
 from tiny_models import write_llama
 
 RELEASED = Path(__file__).parent / "released"
@@ -352,7 +355,7 @@ def test_only_the_same_job_goes_on(batch, computed, tmp_path):
     batch.write(prompts(8))
     interrupt(batch, 3, "--top-k", 5, "-l", "7-inf")
     saved, same = batch.journal.read_bytes(), ["--top-k", 5, "-l", "7-inf"]
-    assert "differs in: logit_bias, top_k. To go on, run it as it was" in batch.refusal()
+    assert "differs in: logit_bias, top_k. To go on, run it as it was, with top_k=" in batch.refusal()
     assert "differs in: cache_type_k, rope_scale." in batch.refusal(*same, "-ctk", "f32", "--rope-scale", 2)
     batch.write(prompts(9))
     assert "differs in: input." in batch.refusal(*same)
@@ -410,10 +413,33 @@ def test_an_input_that_changes_under_the_job_stops_it(batch, monkeypatch):
     assert "changed while the job ran" in batch.refusal("-q") and not batch.output.exists()
 
 
+def test_a_failing_engine_stops_the_job_and_spoils_no_line(batch, monkeypatch):
+    expected = batch.answer(prompts(100), "-np", 4)
+    decode, n_calls = Batcher._decode, itertools.count()
+
+    def failing(self, stretches):
+        if next(n_calls) > 20:
+            raise EngineError("The GPU is gone.")
+        return decode(self, stretches)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Batcher, "_decode", failing)
+        batch.output.unlink()
+        assert "lines in a row failed: The GPU is gone." in batch.refusal("-np", 4, "-q")
+    assert (batch.run(), batch.records()) == (0, expected)
+
+
 def test_refusals(batch, tmp_path):
     assert "Cannot read" in batch.refusal()
     batch.input.write_text('{"prompt": "a"}', encoding="utf-16")
     assert "is UTF-16" in batch.refusal()
+    for data, cause in [
+        (gzip.compress(b'{"prompt": "a"}'), "gzip"),
+        (json.dumps(prompts(2), indent=2).encode(), "one JSON array"),
+        (b'{"prompt": "a"}\r{"prompt": "b"}\r', "CR alone"),
+    ]:
+        batch.input.write_bytes(data)
+        assert cause in batch.refusal()
     batch.write(prompts(1))
     assert "--temp must be" in batch.refusal("--temp", -1)
     assert "need --ray" in batch.refusal("--actors", 2)

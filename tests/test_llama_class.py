@@ -471,3 +471,17 @@ def test_the_names_load_on_first_use_and_nothing_is_printed(tiny_gguf):
     for name in ("llama", "llama_cache", "llama_tokenizer"):
         module = importlib.import_module(f"llama_cpp.{name}")
         assert all(getattr(module, each) is getattr(llama_cpp, each) for each in module.__all__)
+
+
+def test_generate_draws_nothing_ahead_of_its_reader(tiny_gguf):
+    llm, lengths = Llama(tiny_gguf), []
+
+    def record(ids, logits):
+        lengths.append(len(ids))
+        return logits
+
+    tokens = llm.generate([5, 6], logits_processor=record)
+    next(tokens)
+    llm.model.generate([7], max_tokens=20, seed=1)
+    next(tokens)
+    assert lengths == [2, 3]

@@ -56,7 +56,7 @@ def test_the_developer_speaks_as_the_system(client, reference):
 def test_each_form_of_prompt_with_two_choices(client, reference, prompt):
     prompts = prompt if isinstance(prompt[0], list) or prompt == ["one", "two"] else [prompt]
     expected = [reference.generate(each, seed=seed, max_tokens=16) for each in prompts for seed in (4, 5)]
-    reply = client.ask(TEXT, prompt=prompt, seed=4, n=2)
+    reply = client.ask(TEXT, prompt=prompt, seed=4.0, n=2)
     assert [(choice["index"], choice["text"]) for choice in reply["choices"]] == list(enumerate(expected))
     assert reply["usage"]["prompt_tokens"] == sum(each.usage["prompt_tokens"] for each in expected[::2])
     assert reply["usage"]["completion_tokens"] == sum(len(each.tokens) for each in expected)
@@ -217,6 +217,11 @@ def test_embeddings(client, reference):
     assert_allclose(np.frombuffer(base64.b64decode(packed["embedding"]), "<f4"), start, atol=1e-6)
 
 
+def test_a_huge_text_is_cut_like_a_long_one(client, reference):
+    (item,) = client.ask(EMBED, input="a b " * 10**6, truncate=True)["data"]
+    assert item["embedding"] == reference.embed("a b " * 1000, truncate=True).tolist()
+
+
 def test_an_encoder_serves_embeddings_alone(tmp_path):
     from hf_models import converted
     from test_bert import make_bert
@@ -224,7 +229,9 @@ def test_an_encoder_serves_embeddings_alone(tmp_path):
     model = Model(converted(make_bert(tmp_path / "model")))
     with serving(model) as client:
         assert client.ask(EMBED, input="a b")["data"][0]["embedding"] == model.embed("a b").tolist()
-        assert client.post(CHAT, json={"messages": HELLO}).status_code == 400
+        message = client.post(CHAT, json={"messages": HELLO}).json()["error"]["message"]
+    assert message.startswith("The model is an encoder")
+    assert message.endswith("Use /v1/embeddings.")
 
 
 def test_models_and_health(client):
@@ -233,6 +240,7 @@ def test_models_and_health(client):
     assert client.get("/v1/models/tiny").json() == card
     assert client.get("/v1/models/other").json()["error"]["code"] == "model_not_found"
     assert client.get("/health").json() == {"status": "ok"}
+    assert client.head("/health").status_code == 200
 
 
 def test_metrics_count_requests_and_tokens(tiny_gguf):
@@ -261,7 +269,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "file:///no/such.png"}}
         (CHAT, {"messages": [{"role": "user", "content": [IMAGE]}]}, "only 'text'"),
         (CHAT, {"messages": [{"role": "user", "content": "\ud800"}]}, "surrogate"),
         (CHAT, {"messages": HELLO, "top_logprobs": 2}, "needs logprobs"),
-        (CHAT, {"messages": HELLO, "functions": []}, "Use tools"),
+        (CHAT, {"messages": HELLO, "functions": [{}]}, "Use tools"),
         (CHAT, {"messages": HELLO, "chat_template": "{{ 1 }}"}, "chat_template is not supported"),
         (CHAT, {"messages": HELLO, "chat_template_kwargs": {"tools": []}}, "argument of its own"),
         (CHAT, {"messages": HELLO, "response_format": {"type": "xml"}}, "'json_schema', not 'xml'"),
@@ -273,12 +281,16 @@ IMAGE = {"type": "image_url", "image_url": {"url": "file:///no/such.png"}}
         (TEXT, {"prompt": "a", "max_tokens": True}, "max_tokens"),
         (TEXT, {"prompt": "a", "n": 129}, "from 1 to 128"),
         (TEXT, {"prompt": ["a"] * 1025, "n": 2}, "may have 1,024"),
+        (TEXT, {"prompt": [[5] * 500] * 2, "n": 128, "echo": True, "logprobs": 20}, "split the request"),
+        (TEXT, {"prompt": "a b " * 10**6}, "first 65,536 already overflow"),
+        (CHAT, {"messages": [{"role": "user", "content": "a b " * 10**6}]}, "first 65,536 already overflow"),
+        (EMBED, {"input": "a b " * 10**6}, "first 65,536 already overflow"),
         (TEXT, {"prompt": "a", "best_of": 2}, "best_of"),
         (TEXT, {"prompt": "a", "stop": ["b"] * 65}, "up to 64"),
         (TEXT, {"prompt": "a", "suffix": "b"}, "fill gaps"),
         (TEXT, {"prompt": "a", "grammar": "root ::= other", "stream": True}, "other"),
         (EMBED, {"input": 5}, "a text, token ids"),
-        (EMBED, {"input": []}, "no tokens"),
+        (EMBED, {"input": []}, "an empty list"),
         (EMBED, {"input": "a", "dimensions": 65}, "from 1 to 64"),
     ],
     ids=lambda value: str(value)[-30:],

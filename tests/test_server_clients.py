@@ -8,12 +8,12 @@ import pydantic
 import pytest
 
 from llama_cpp import Model
-from own_templates import TEMPLATES
 from server_support import serving
 
 pytestmark = [pytest.mark.clients, pytest.mark.hub, pytest.mark.filterwarnings("ignore:deprecated")]
 openai = pytest.importorskip("openai")
 
+ROOT = Path(__file__).parents[1]
 FRANCE = [{"role": "user", "content": "What is the capital of France?"}]
 GREEDY = {"model": "smol", "temperature": 0, "max_tokens": 30}
 
@@ -78,7 +78,7 @@ def test_openai_and_instructor_call_tools(smol_gguf):
     instructor = pytest.importorskip("instructor")
     messages = [{"role": "user", "content": "Jason is 25 years old."}]
     options = GREEDY | {"max_tokens": 80}
-    with serving(Model(smol_gguf, chat_template=TEMPLATES["hermes"])) as server:
+    with serving(Model(smol_gguf, chat_template=(ROOT / "examples/tools.jinja").read_text())) as server:
         client = openai.OpenAI(base_url=f"http://127.0.0.1:{server.port}/v1", api_key="none")
         tools = {"tools": [openai.pydantic_function_tool(Person)], "tool_choice": "required"}
         tools["parallel_tool_calls"] = False
@@ -100,7 +100,7 @@ def test_openai_raises_its_own_errors(client):
 
 
 def test_the_manuals_example_runs(url, capsys):
-    page = (Path(__file__).parents[1] / "docs/server.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/server.md").read_text(encoding="utf-8")
     code = re.search(r"```python\n(from openai.*?)```", page, re.DOTALL)[1]
     code = code.replace("http://127.0.0.1:8080/v1", url).replace('"unused"', '"key"')
     exec(code.replace("stream=True", "stream=True, seed=1, max_tokens=9"), {})

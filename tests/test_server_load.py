@@ -1,5 +1,6 @@
 """The server under many clients, rude ones, its limits and signals."""
 
+import gc
 import json
 import logging
 import random
@@ -11,14 +12,17 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+import server_support
 from api_support import DEADLINE, Spy, random_tokens, run_python
 from command_support import command_runner
 from llama_cpp import EngineError, Model
-from llama_cpp.server import exchange
+from llama_cpp.grammar.matcher import Matcher
+from llama_cpp.server import create_app, exchange, running
 from server_support import CHAT, EMBED, HELLO, TEXT, Client, serving, serving_command
 from tiny_models import write_llama
 
 ENDLESS = {"prompt": "a", "max_tokens": -1, "ignore_eos": True}
+CUT = "llama-cpp: The drain is over, so the open requests fail.\n"
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +34,11 @@ def long_gguf(tmp_path_factory):
 @pytest.fixture
 def run(capsys, monkeypatch):
     return command_runner(capsys, monkeypatch)
+
+
+def count_alive(kind):
+    gc.collect()
+    return sum(type(each) is kind for each in gc.get_objects())
 
 
 def status_of(connection):
@@ -61,6 +70,41 @@ def test_a_client_that_leaves_frees_its_slot(long_gguf, stream):
             connection.close()
         assert client.await_idle()[f"requests_total {TEXT} 499"] == 3
         client.ask(TEXT, prompt="a")
+
+
+def test_one_request_cannot_take_every_slot_or_a_matcher_for_each_choice(long_gguf):
+    n_before = count_alive(Matcher)
+    with serving(Model(long_gguf, n_seq_max=4)) as client:
+        with client.begin(
+            TEXT, {"prompt": "a", "max_tokens": -1, "n": 100, "grammar": "root ::= [a-z]{90000}"}
+        ):
+            client.await_metrics(running_sequences=2)
+            reply = client.ask(TEXT, prompt=["a"] * 50, max_tokens=2, grammar='root ::= "b"')
+            assert [choice["text"] for choice in reply["choices"]] == ["b"] * 50
+            assert count_alive(Matcher) - n_before == 2
+        client.await_idle()
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="the system has no such timeout")
+def test_the_system_is_told_to_drop_a_client_that_reads_nothing():
+    listener = running.listen("127.0.0.1", 0)
+    with listener, socket.create_connection(listener.getsockname()), listener.accept()[0] as connection:
+        assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 60_000
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_may_leave_through_middleware(long_gguf, monkeypatch, capfd, stream):
+    def with_middleware(model):
+        app = create_app(model)
+        app.middleware("http")(lambda request, call_next: call_next(request))
+        return app
+
+    monkeypatch.setattr(server_support, "create_app", with_middleware)
+    with serving(Model(long_gguf)) as client:
+        with client.begin(TEXT, ENDLESS | {"stream": stream}):
+            client.await_metrics(running_sequences=1)
+        client.await_idle()
+    assert capfd.readouterr().err == ""
 
 
 def test_a_full_queue_refuses_before_the_body_has_come(long_gguf):
@@ -147,22 +191,26 @@ def test_a_drain_takes_no_new_client_and_ends_at_a_second_ctrl_c(long_gguf):
             client.begin(TEXT, ENDLESS)
         assert process.poll() is None
         process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=DEADLINE) == ("", "")
-        assert (process.returncode, connection.recv(100)) == (130, b"")
+        assert process.communicate(timeout=DEADLINE) == ("", CUT)
+        assert (process.returncode, status_of(connection)) == (130, 503)
 
 
 def test_a_drain_has_a_limit(long_gguf):
-    with serving_command(long_gguf, "--drain-seconds", 0) as (process, client), client.begin(TEXT, ENDLESS):
-        client.await_metrics(running_sequences=1)
-        process.terminate()
-        assert process.communicate(timeout=DEADLINE) == ("", "")
+    with serving_command(long_gguf, "--drain-seconds", 0) as (process, client):
+        with client.stream("POST", TEXT, json=ENDLESS | {"stream": True}) as response:
+            process.terminate()
+            *_, last = filter(None, response.iter_lines())
+        assert json.loads(last[6:])["error"]["type"] == "server_error"
+        assert process.communicate(timeout=DEADLINE) == ("", CUT)
         assert process.returncode == 0
 
 
-def test_what_keeps_the_server_from_starting_is_one_line(run, tiny_gguf):
+def test_what_keeps_the_server_from_starting_is_one_line(run, tiny_gguf, tmp_path):
+    (broken := tmp_path / "broken.jinja").write_text("{{ m.content }")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for flags, cause in [
             (["--port", taken.getsockname()[1]], "in use"),
+            (["--port", 0, "--chat-template-file", broken], "template is broken"),
             (["--port", 65536], "--port must be"),
             (["--port", 0, "--api-key", ""], "--api-key must be"),
             (["--port", 0, "--max-queue", 0], "--max-queue must be"),

@@ -9,7 +9,7 @@ import pytest
 from api_support import Spy, edited_gguf, plain_loop, random_tokens, script
 from command_support import command_runner
 from llama_cpp import ArgumentError, ArgumentTypeError, Model
-from llama_cpp.scheduling import batcher, drafters
+from llama_cpp.scheduling import batcher, drafters, scheduler
 from tiny_models import write_llama
 
 
@@ -99,6 +99,16 @@ def test_a_draft_model_reads_each_token_once_unless_it_was_wrong(tiny_gguf, refe
     counts, own = tally(model), model._loaded().scheduler._speculation._drafter._scheduler.tally
     assert counts.n_guessed > 0.7 * counts.n_generated
     assert own.n_computed <= counts.n_computed
+
+
+def test_a_draft_model_reads_long_prompts_in_pieces_and_keeps_them(tiny_gguf, reference, monkeypatch):
+    monkeypatch.setattr(scheduler, "MAX_IDLE_POSITIONS", 100)
+    monkeypatch.setattr(drafters, "MAX_CATCH_UP", 100)
+    model = Model(tiny_gguf, draft=reference)
+    spy = Spy(model, model._loaded().scheduler._speculation._drafter._scheduler)
+    model.generate([random_tokens(400, seed) for seed in range(3)], max_tokens=40, temperature=0)
+    assert max(len(seq_ids) for seq_ids, _, _ in spy.batches) <= 3 * 100
+    assert 3 * 400 < spy.take_count() <= 3 * 440
 
 
 def test_a_poor_draft_model_with_a_short_context(tiny_gguf, reference, tmp_path):

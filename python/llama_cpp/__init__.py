@@ -148,7 +148,6 @@ from .stream import Stream
 from .timings import Timings
 
 if TYPE_CHECKING:
-    from .compat.tokenizer import llama_model_get_vocab, llama_token_to_piece
     from .llama import (
         BaseLlamaCache,
         Llama,
@@ -163,6 +162,13 @@ if TYPE_CHECKING:
         LogitsProcessorList,
         StoppingCriteria,
         StoppingCriteriaList,
+    )
+    from .llama_cpp import (
+        llama_backend_free,
+        llama_backend_init,
+        llama_model_get_vocab,
+        llama_supports_gpu_offload,
+        llama_token_to_piece,
     )
     from .llama_types import (
         ChatCompletion,
@@ -206,7 +212,7 @@ else:
         if name in _COMPAT_MODULES:
             return importlib.import_module(f".{name}", __name__)
         if name in __all__:
-            for home in (".llama_types", ".llama", ".compat.tokenizer"):
+            for home in (".llama_types", ".llama", ".llama_cpp"):
                 if value := getattr(importlib.import_module(home, __name__), name, None):
                     globals()[name] = value
                     return value
@@ -219,6 +225,7 @@ else:
 _COMPAT_MODULES = (
     "llama",
     "llama_cache",
+    "llama_cpp",
     "llama_grammar",
     "llama_speculative",
     "llama_tokenizer",
@@ -228,7 +235,6 @@ _COMPAT_MODULES = (
 __version__ = "0.1.0"
 VERSION = __version__
 LLAMA_CPP_VERSION = GGML_VERSION
-llama_supports_gpu_offload = supports_gpu_offload
 
 __all__ = [
     "GGML_TYPE_BF16",
@@ -414,6 +420,8 @@ __all__ = [
     "backend_init",
     "generate",
     "init_backend",
+    "llama_backend_free",
+    "llama_backend_init",
     "llama_model_get_vocab",
     "llama_supports_gpu_offload",
     "llama_token_to_piece",

@@ -1,13 +1,16 @@
 """All that an open `Model` holds. Closing the model drops its one reference to this."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from . import arguments
 from .chat import ChatTemplate, Tools
+from .chat.template import Prompt
 from .errors import ArgumentError, ArgumentTypeError
 from .gguf_file import GGUFFile
+from .long_text import refuse_overflow
 from .network import Network
 from .params import ContextParams, ModelParams
 from .sampling import Sampling
@@ -82,6 +85,7 @@ class Loaded:
 
     def prompt_tokens(self, prompt: Any) -> list[int]:
         if isinstance(prompt, str):
+            refuse_overflow(self.vocabulary, prompt, self.scheduler.limit)
             return self.vocabulary.encode_prompt(prompt)
         first = prompt[0] if isinstance(prompt, list) and prompt else prompt
         if isinstance(first, Mapping) or hasattr(first, "model_dump"):
@@ -97,24 +101,35 @@ class Loaded:
         return Sampling.resolve(max_tokens, options, self.file, self.context_params.seed, self.n_vocab)
 
     def continuation(self, prompt: Any, sampling: Sampling) -> Generation:
-        tokens, limit = self.prompt_tokens(prompt), self.scheduler.limit
+        tokens, limit, vocabulary = self.prompt_tokens(prompt), self.scheduler.limit, self.vocabulary
         # SentencePiece puts a space before a text's first word, which is no part of the text.
-        trim_space = tokens == [self.vocabulary.bos] and self.vocabulary.adds_space_prefix
-        matcher = (
-            sampling.grammar._matcher(self.vocabulary, trim_space=trim_space) if sampling.grammar else None
-        )
-        return Generation(tokens, sampling, Reader(matcher), limit, trim_space=trim_space)
+        trim_space = tokens == [vocabulary.bos] and vocabulary.adds_space_prefix
+
+        def make_reader() -> Reader:
+            return Reader(
+                sampling.grammar._matcher(vocabulary, trim_space=trim_space) if sampling.grammar else None
+            )
+
+        return Generation(tokens, sampling, make_reader, limit, trim_space=trim_space)
+
+    def chat_prompt(self, messages: Any, tools: Tools, variables: Any) -> Prompt:
+        check = partial(refuse_overflow, self.vocabulary, limit=self.scheduler.limit)
+        return self.chat_template.prompt(messages, tools=tools, variables=variables, check_text=check)
 
     def reply(
-        self, messages: Any, sampling: Sampling, tools: Tools, variables: Any, *, shows_thoughts: bool = False
+        self, prompt: Prompt, sampling: Sampling, tools: Tools, *, shows_thoughts: bool = False
     ) -> Generation:
         from .chat.reply import reader_for
 
         limit, trim_space = self.scheduler.limit, self.vocabulary.adds_space_prefix
-        prompt = self.chat_template.prompt(messages, tools=tools, variables=variables)
-        reader = reader_for(prompt, tools, sampling.grammar, self.vocabulary, trim_space)
+        make_reader = partial(reader_for, prompt, tools, sampling.grammar, self.vocabulary, trim_space)
         return Generation(
-            prompt.tokens, sampling, reader, limit, trim_space=trim_space, shows_thoughts=shows_thoughts
+            prompt.tokens.copy(),
+            sampling,
+            make_reader,
+            limit,
+            trim_space=trim_space,
+            shows_thoughts=shows_thoughts,
         )
 
     def loglikelihood(self, prompt: Any, continuations: Any) -> list[tuple[float, bool]]:

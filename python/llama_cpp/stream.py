@@ -23,7 +23,7 @@ class Stream:
         self._n_read = 0
         self._result: Completion | None = None
         generation.is_watched = True
-        scheduler.submit(generation)
+        scheduler.submit(generation.prepare())
 
     @property
     def result(self) -> Completion | None:

@@ -117,6 +117,9 @@ class Reply(Reader):
             constraint.rule_out_answer()
         return Reading(transcript.answer.take().encode(), transcript.thoughts.take(), is_done and not is_last)
 
+    def release(self) -> None:
+        self._matchers = self._constraint = None
+
     def reasoning(self) -> str | None:
         return "".join(self._transcript.thoughts.parts) or None
 

@@ -1,6 +1,6 @@
 """Turns messages into the tokens that a chat model reads, through its Jinja template."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import arguments
@@ -51,15 +51,21 @@ class ChatTemplate:
         tools: Tools = NO_TOOLS,
         add_generation_prompt: bool = True,
         variables: Mapping[str, Any] | None = None,
+        check_text: Callable[[str], None] = lambda text: None,
     ) -> Prompt:
         values = read_variables(variables)
         messages = read_messages(chat)
         has_own = tools.schemas and self._source is None and _KEY_FOR_TOOLS in self._metadata
         program = self._program_for_tools if has_own else self._program
         marked = program.render(messages, tools, values | {"add_generation_prompt": add_generation_prompt})
+        check_text(text := program.marks.remove(marked))
         tokens = self._vocabulary.with_bos(self._vocabulary.encode_parts(program.marks.split(marked)))
         invites_calls = bool(tools.schemas or values.get("builtin_tools") or not program.takes_tools)
-        return Prompt(tokens, program.marks.remove(marked), program.syntax, invites_calls)
+        return Prompt(tokens, text, program.syntax, invites_calls)
+
+    def check(self) -> None:
+        """Raise now if it is missing or broken."""
+        _ = self._program
 
     @lazy
     def _program(self) -> "Program":

@@ -12,7 +12,6 @@ from .. import arguments
 from ..errors import ArgumentError
 from ..safe_files import expanded, output_file, path_text
 from . import engine, options, sampling
-from .chat import _json_object
 from .output import note
 
 if TYPE_CHECKING:
@@ -31,31 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
     parser.add_argument(
-        "-np",
-        "--parallel",
-        type=int,
-        default=64,
-        metavar="N",
-        help="sequences that a model computes at once (default %(default)s)",
-    )
-    parser.add_argument("--chat-template-file", type=Path, metavar="FILE", help="in place of the model's own")
-    parser.add_argument(
-        "--chat-template-kwargs", type=_json_object, metavar="JSON", help="for lines that have none"
+        "--chat-template-kwargs", type=options.json_object, metavar="JSON", help="for lines that have none"
     )
     ray = parser.add_argument_group("Ray", "Each actor opens the model, and reserves -t CPUs.")
     ray.add_argument("--ray", metavar="ADDRESS", help="a cluster's HOST:PORT, or auto; local starts one")
     ray.add_argument("--actors", type=int, metavar="N", help="default: one for each GPU, else for each node")
     ray.add_argument("--gpus-per-actor", type=float, metavar="N", help="default: 1 if the cluster has any")
-    sampling.add_arguments(parser, n_predict=-1)
-    limit = parser._option_string_actions["-n"]
-    limit.default = None  # it depends on the line
-    limit.help = (
-        "the most tokens; -1 is no limit but the context's (default: 256 for a prompt, -1 for a chat)"
-    )
-    engine.add_arguments(
-        parser, n_ctx_help="positions over all lines (default: each may reach the trained length)"
-    )
-    engine.add_draft_arguments(parser)
+    sampling.add_arguments(parser, n_predict=None)
+    engine.add_serving_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -64,7 +46,8 @@ def run(args: argparse.Namespace) -> int:
     _check(args)
     source, output = Path(path_text(args.input, "INPUT")), output_file(args.output, "OUTPUT")
     args.name, args.defaults = options.source_name(args.source), _defaults(args)
-    args.template = options.read_file(args.chat_template_file) if args.chat_template_file else None
+    fields = engine.serving_fields(args)
+    args.template, args.parallel = fields["chat_template"], fields["n_seq_max"]
     with (
         Job.open(source, output, _settings(args), overwrite=args.overwrite) as job,
         _local_pool(args) if args.ray is None else _ray_pool(args, len(job)) as pool,
@@ -75,9 +58,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check(args: argparse.Namespace) -> None:
-    arguments.integer("-np", args.parallel, 2, arguments.MAX_SEQ_ID + 1)
     if args.ray is None and (args.actors is not None or args.gpus_per_actor is not None):
         raise ArgumentError("--actors and --gpus-per-actor need --ray.")
+    if "-" in (args.input, args.output):
+        raise ArgumentError("A job that can go on after a stop needs files, so INPUT and OUTPUT cannot be -.")
     if args.ray == "":
         raise ArgumentError("--ray needs a cluster's HOST:PORT, 'auto' or 'local'.")
     if args.actors is not None:

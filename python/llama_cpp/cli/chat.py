@@ -1,7 +1,6 @@
 """Answer one message, or hold a conversation."""
 
 import argparse
-import json
 from bisect import bisect_left
 from pathlib import Path
 from typing import Any
@@ -30,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--chat-template-kwargs",
-        type=_json_object,
+        type=options.json_object,
         default={},
         metavar="JSON",
         help="the template's variables",
@@ -46,16 +45,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sampling.add_arguments(parser, n_predict=-1)
     engine.add_arguments(parser)
     engine.add_draft_arguments(parser)
-
-
-def _json_object(text: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise argparse.ArgumentTypeError(f"it is not valid JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise argparse.ArgumentTypeError("it is not a JSON object")
-    return value
 
 
 def run(args: argparse.Namespace) -> None:

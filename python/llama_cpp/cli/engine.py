@@ -2,12 +2,14 @@
 
 import argparse
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from .. import arguments, gpus
 from ..errors import ArgumentError
 from ..model import Model
 from ..overrides import Scalar
+from ..scheduling.scheduler import DEFAULT_SEQUENCES
 from ..scheduling.speculation import DEFAULT_DRAFT
 from . import options
 from .output import note
@@ -81,6 +83,30 @@ def add_arguments(
     _add_rope(parser)
 
 
+def add_serving_arguments(parser: argparse.ArgumentParser) -> None:
+    """For a command that answers many requests. `serving_fields` reads them."""
+    parser.add_argument("--chat-template-file", type=Path, metavar="FILE", help="in place of the model's own")
+    parser.add_argument(
+        "-np",
+        "--parallel",
+        type=int,
+        default=DEFAULT_SEQUENCES,
+        metavar="N",
+        help="sequences that a model computes at once; 1 counts as 2 (default %(default)s)",
+    )
+    add_arguments(
+        parser, n_ctx_help="positions over all requests (default: each may reach the trained length)"
+    )
+    add_draft_arguments(parser)
+
+
+def serving_fields(args: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "chat_template": options.read_file(args.chat_template_file) if args.chat_template_file else None,
+        "n_seq_max": max(2, arguments.integer("-np", args.parallel, 1, arguments.MAX_SEQ_ID + 1)),
+    }
+
+
 def add_draft_arguments(parser: argparse.ArgumentParser) -> None:
     draft = parser.add_argument_group("speculative decoding", "It changes the speed, and never the text.")
     draft.add_argument(
@@ -97,6 +123,8 @@ def add_draft_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _draft_fields(args: argparse.Namespace) -> dict[str, Any]:
     if (draft := getattr(args, "draft", None)) is None:
+        if getattr(args, "draft_max", DEFAULT_DRAFT) != DEFAULT_DRAFT:
+            raise ArgumentError("--draft-max needs --draft.")
         return {}
     if draft != "ngram":
         draft = Model(draft, cache_dir=args.cache_dir, **machine_fields(args))
@@ -206,6 +234,8 @@ def open_model(args: argparse.Namespace, **fields: Any) -> Model:
         **options.source_options(args),
         **fields,
     )
+    if fields.get("chat_template") is not None:
+        model._loaded().chat_template.check()
     if gpus.may_be_there() and args.n_gpu_layers != 0:
         placement = model._loaded().weights().placement
         note(f"{placement}. {placement.reason}".rstrip())

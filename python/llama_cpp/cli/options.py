@@ -1,6 +1,7 @@
 """The arguments that name a model and a text."""
 
 import argparse
+import json
 import sys
 from pathlib import Path
 from typing import Any, TextIO
@@ -30,6 +31,16 @@ def source_name(source: str) -> str:
 def add_text(parser: argparse.ArgumentParser, name: str, meaning: str) -> None:
     parser.add_argument("text", metavar=name, nargs="?", help=f"{meaning}; - is standard input")
     parser.add_argument("-f", "--file", type=Path, help=f"read {name} from this file")
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f"it is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError("it is not a JSON object")
+    return value
 
 
 def standard_input() -> TextIO:

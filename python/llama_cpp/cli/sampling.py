@@ -34,7 +34,8 @@ FLAGS = {keyword: flags.split()[0] for flags, keyword, _, _ in _NUMBERS} | {
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser, n_predict: int) -> None:
+def add_arguments(parser: argparse.ArgumentParser, n_predict: int | None) -> None:
+    default = "256 for a prompt, -1 for a chat" if n_predict is None else n_predict
     sampling = parser.add_argument_group("sampling", "A model's own settings replace these defaults.")
     sampling.add_argument(
         "-n",
@@ -42,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser, n_predict: int) -> None:
         type=int,
         default=n_predict,
         metavar="N",
-        help="the most tokens to generate; -1 is no limit but the context's (default %(default)s)",
+        help=f"the most tokens to generate; -1 is no limit but the context's (default {default})",
     )
     sampling.add_argument("-s", "--seed", type=int, metavar="N", help="default: a random one")
     sampling.add_argument("--stop", action="append", metavar="TEXT", help="end before this; may be repeated")

@@ -3,7 +3,6 @@
 import argparse
 import ipaddress
 import os
-from pathlib import Path
 
 from .. import arguments
 from ..protocol import MAX_BODY_BYTES, MAX_QUEUE
@@ -21,20 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--api-key", metavar="KEY", help=f"what clients must send (default: ${KEY_VARIABLE})")
     parser.add_argument("-a", "--alias", metavar="NAME", help="the model's name in replies")
-    parser.add_argument("--chat-template-file", type=Path, metavar="FILE", help="in place of the model's own")
     limits = parser.add_argument_group("limits")
-    for flags, default, meaning in [
-        ("-np --parallel", 64, "sequences that are computed at once; 1 counts as 2"),
+    for flag, default, meaning in [
         ("--max-queue", MAX_QUEUE, "open requests, running or waiting; more get 429"),
         ("--max-body-bytes", MAX_BODY_BYTES, "a larger body gets 413"),
         ("--drain-seconds", 300, "how long open requests may go on after SIGTERM"),
     ]:
         help_text = f"{meaning} (default %(default)s)"
-        limits.add_argument(*flags.split(), type=int, default=default, metavar="N", help=help_text)
-    engine.add_arguments(
-        parser, n_ctx_help="positions over all requests (default: each may reach the trained length)"
-    )
-    engine.add_draft_arguments(parser)
+        limits.add_argument(flag, type=int, default=default, metavar="N", help=help_text)
+    engine.add_serving_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -42,11 +36,10 @@ def run(args: argparse.Namespace) -> None:
 
     api_key = os.environ.get(KEY_VARIABLE) if args.api_key is None else args.api_key
     drain_seconds = arguments.integer("--drain-seconds", args.drain_seconds)
-    n_parallel = max(2, arguments.integer("-np", args.parallel, 1, arguments.MAX_SEQ_ID + 1))
-    template = options.read_file(args.chat_template_file) if args.chat_template_file else None
+    fields = engine.serving_fields(args)
     with (
         running.listen(args.host, arguments.integer("--port", args.port, 0, 65535)) as listener,
-        engine.open_model(args, chat_template=template, n_seq_max=n_parallel) as model,
+        engine.open_model(args, **fields) as model,
     ):
         name = args.alias or options.source_name(args.source)
         app = create_app(
@@ -56,4 +49,9 @@ def run(args: argparse.Namespace) -> None:
         if api_key is None and not ipaddress.ip_address(host).is_loopback:
             note(f"warning: Anyone who can reach {host} may use the model. Set --api-key.")
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
-        running.Server(app, drain_seconds, lambda: note(f"Serving {name} at {url}")).run([listener])
+
+        def cut() -> None:
+            note("The drain is over, so the open requests fail.")
+            model.close()
+
+        running.Server(app, drain_seconds, lambda: note(f"Serving {name} at {url}"), cut).run([listener])

@@ -8,7 +8,8 @@ from ..errors import ContextFullError, SessionFileError
 from ..loaded import Loaded
 from ..model import Model
 from ..protocol import StreamedCall
-from ..sampling import Sampling, SamplingOptions
+from ..protocol.fields import KEYWORDS, as_whole
+from ..sampling import Sampling
 from ..scheduling import Generation
 from . import state
 from .caches import BaseLlamaCache
@@ -16,11 +17,9 @@ from .history import History
 from .hooks import with_hooks
 from .seeds import Seeds
 
-_SAME_NAMES = SamplingOptions.__annotations__.keys() - {"logprobs"}
-
 
 def generation_of(call: StreamedCall) -> Generation:
-    return call._choices[0].generation
+    return call.choices[0].generation
 
 
 class LlamaBase:
@@ -37,11 +36,11 @@ class LlamaBase:
 
     def _sampling(self, given: Mapping[str, Any], **own: Any) -> Sampling:
         """`given` are a method's arguments by name, and `own` are keywords of `Model` that win over them."""
-        options = {name: given[name] for name in _SAME_NAMES & given.keys()}
+        options = {name: given[name] for name in KEYWORDS & given.keys()}
         options |= {"repeat_last_n": self.last_n_tokens_size} | own
         if options.get("seed") is None:
             options["seed"] = self._seeds.for_call()
-        max_tokens = given.get("max_tokens")
+        max_tokens = as_whole(given.get("max_tokens"))
         is_unlimited = isinstance(max_tokens, int) and max_tokens <= 0
         sampling = self._loaded().sampling(None if is_unlimited else max_tokens, options)
         return with_hooks(sampling, given.get("logits_processor"), given.get("stopping_criteria"))

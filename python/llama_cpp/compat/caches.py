@@ -14,7 +14,7 @@ import numpy as np
 from .. import arguments
 from ..errors import LlamaError
 from ..safe_files import explained, path_text, replacing
-from .history import common_length
+from ..scheduling.prefix_cache import common_length
 from .state import LlamaState
 
 _Key: TypeAlias = tuple[int, ...]

@@ -12,7 +12,7 @@ from ..constants import LLAMA_POOLING_TYPE_MEAN, LLAMA_POOLING_TYPE_NONE
 from ..errors import ContextFullError
 from ..llama_types import CreateEmbeddingResponse
 from ..loaded import Loaded
-from ..model.embedding import EmbeddingWork, _tokens, normalized
+from ..model.embedding import EmbeddingWork, normalized, text_tokens
 from ..scheduling import Evaluation
 from ..scheduling.encoding import Encoding
 from ..tokenizer import Vocabulary
@@ -36,7 +36,7 @@ def _by_token(state: Loaded, texts: list[Any], truncate: bool) -> tuple[list[_Ro
         Evaluation(tokens, len(tokens), network.hyperparams.n_embd, limit)
         if network.is_causal
         else _UnpooledEncoding(tokens)
-        for tokens in _tokens(state, texts, truncate, is_list=True)
+        for tokens in text_tokens(state, texts, truncate, is_list=True)
     ]
     state.embedder.run(requests)
     return [request.logits for request in requests], sum(request.length for request in requests)

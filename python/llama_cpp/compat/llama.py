@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from .. import arguments, constants
 from ..params import ContextParams, ModelParams
 from ..scheduling.drafters import Guess
+from ..scheduling.prefix_cache import common_length
 from .caches import BaseLlamaCache
 from .chatting import Chatting
 from .embedding import Embedding
-from .history import History, common_length
+from .history import History
 from .hooks import Logits
 from .opening import open_model
 from .seeds import Seeds

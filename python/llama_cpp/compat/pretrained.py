@@ -24,7 +24,7 @@ def fetch(
     token: str | None,
 ) -> Path:
     """The model's path. Its parts come with it, whether or not `additional_files` names them."""
-    cache = sources._check_options(revision, token, cache_dir)
+    cache = sources.check_options(revision, token, cache_dir)
     repository = Repository(arguments.text("repo_id", repo_id), revision, token, cache)
     folder = None if local_dir is None else Path(path_text(local_dir, "local_dir"))
     if filename is not None and set(arguments.text("filename", filename)) & set("*?["):

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -125,7 +124,7 @@ class Stepping(LlamaBase):
         """Draw tokens until the caller stops, even past an end token. `send` adds tokens after the last."""
         sampling = self._sampling(locals(), temperature=temp)
         prompt = ([] if reset else self._history.tokens) + self._token_list(tokens)
-        return self._drawn(self._loaded().continuation(prompt, sampling), sampling)
+        return self._drawn(self._loaded().continuation(prompt, sampling).prepare(), sampling)
 
     def _drawn(
         self, generation: Generation, sampling: Sampling
@@ -155,9 +154,10 @@ class Stepping(LlamaBase):
         scheduler, place = self._loaded().scheduler, generation.n_prompt
         generation.is_watched = True
         try:
-            scheduler.submit(generation)
             while True:
-                scheduler.wait(partial(_has_news, generation, place))
+                generation.pause_at = place + 1  # or other calls' steps would draw on ahead
+                scheduler.submit(generation)
+                scheduler.wait(generation.has_ended)
                 if place < generation.length:
                     yield place
                     place += 1
@@ -180,7 +180,3 @@ class Stepping(LlamaBase):
         history, self._seeds.n_draws = states.restore(self._loaded(), state)
         self._seeds.seed = state.seed % 2**64
         self._move_to(history)
-
-
-def _has_news(generation: Generation, n_known: int) -> bool:
-    return generation.length > n_known or generation.has_ended()

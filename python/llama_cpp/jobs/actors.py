@@ -18,7 +18,6 @@ from .worker import Window, Worker
 
 # A line that was in this many deaths runs alone. If that actor dies too, the line is the cause.
 SUSPECT_DEATHS = 2
-MAX_FATAL_LINES = 5  # in a row; then the cause is not in the lines
 MAX_STARTS = 3  # in a row, of an actor that dies before it has its model
 PATIENCE_SECONDS = 30  # without an actor, before the user is told
 
@@ -71,7 +70,6 @@ class RayPool:
         self._retries: deque[Line] = deque()
         self._suspects: deque[Line] = deque()
         self._deaths: Counter[int] = Counter()  # by line, for those not done
-        self._n_fatal = 0
         self._patient_until = time.monotonic() + PATIENCE_SECONDS
 
     def identity(self) -> Json:
@@ -91,11 +89,6 @@ class RayPool:
             results = self._collect()
             n_lines -= len(results)
             yield results
-            if self._n_fatal >= MAX_FATAL_LINES:
-                raise EngineError(
-                    f"{MAX_FATAL_LINES} lines in a row each killed an actor. If the nodes are short of "
-                    "memory, lower -np or --actors. Then run again, and the job goes on."
-                )
         next(lines, None)  # the reader checks that the file ends here
 
     def _fill(self, window: Window, lines: Iterator[Line], n_most: int) -> list[Line]:
@@ -132,7 +125,6 @@ class RayPool:
         actor.window.remove(results)
         for result in results:
             del self._deaths[result.number]
-            self._n_fatal = 0
         return results
 
     def _watch_for_actors(self) -> None:
@@ -173,7 +165,6 @@ class RayPool:
                     f"{self._deaths.pop(number)} actors died on this line, the last with no other: {cause}"
                 )
                 results.append(Entry(line).failed(Failure(500, message, "worker_died")))
-                self._n_fatal += 1
             else:
                 (self._suspects if self._deaths[number] == SUSPECT_DEATHS else self._retries).append(line)
         if n_again := len(actor.window.lines) - len(results):

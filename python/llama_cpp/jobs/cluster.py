@@ -12,7 +12,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from .. import _native, gpus
-from ..errors import ArgumentError, MissingExtraError
+from ..errors import ArgumentError, MissingExtraError, UnsupportedError
 from .sizing import Share
 
 try:
@@ -60,7 +60,13 @@ def connected(address: str) -> Iterator[list[Share]]:
     with ExitStack() as stack:
         options: dict[str, Any] = {}
         if address == LOCAL:
-            stack.enter_context(loopback_only())
+            try:
+                stack.enter_context(loopback_only())
+            except AttributeError:
+                raise UnsupportedError(
+                    f"Ray {ray.__version__} cannot be kept to this machine. Run 'ray start --head', and pass "
+                    "--ray auto."
+                ) from None
             options = {
                 "num_cpus": _native.default_thread_count(),
                 "num_gpus": 0 if gpus.USES_METAL else gpus.count(),

@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import json
+import re
 import zlib
 from array import array
 from collections.abc import Iterator
@@ -18,6 +19,17 @@ from .records import Entry, Line
 
 MAX_LINE_BYTES = MAX_BODY_BYTES
 _READ_BYTES = MAX_LINE_BYTES + len(codecs.BOM_UTF8 + b"\r\n")
+_SNIFFED_BYTES = 1 << 16
+# Files in which every line would get an error record.
+_OTHER_KINDS = [
+    (rb"\xff\xfe|\xfe\xff", "is UTF-16, but JSON Lines are UTF-8. Save it as that."),
+    (rb"\x1f\x8b", "is compressed with gzip. Unpack it first."),
+    (
+        rb"(\xef\xbb\xbf)?\s*\[\s*\{",
+        "is one JSON array. Put each object on a line of its own, as 'jq -c .[]' does.",
+    ),
+    (rb"[^\n]*\}\r+\{", "ends its lines with CR alone. Save it with LF or CRLF."),
+]
 
 
 def _hash_of(custom_id: object) -> int:
@@ -69,8 +81,10 @@ class InputFile:
         file, number = self._file, 0
         with explained("read", self._path):
             file.seek(0)
-            if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-                raise ArgumentError(f"'{self._path}' is UTF-16, but JSON Lines are UTF-8. Save it as that.")
+            start = file.read(_SNIFFED_BYTES)
+            for pattern, complaint in _OTHER_KINDS:
+                if re.match(pattern, start):
+                    raise ArgumentError(f"'{self._path}' {complaint}")
             file.seek(0)
             while part := file.readline(_READ_BYTES):
                 # Files that were joined have a BOM in the middle.

@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 from ..errors import ArgumentError, FileAccessError
 from ..protocol import Json
 from ..safe_files import check_output, explained, locked, replacing
+from .doubts import settled
 from .input_file import InputFile
 from .journal import Journal, has_results, read_header, write_header
 from .worker import Pool
@@ -29,6 +30,11 @@ class Summary(NamedTuple):
 def _differing(old: Json, new: Json) -> list[str]:
     """By their JSON, in which a tuple is a list and a key is a string."""
     return [name for name in old | new if json.dumps(old.get(name)) != json.dumps(new.get(name))]
+
+
+def _recalled(settings: Json) -> str:
+    listed = ", ".join(f"{name}={value!r:.40}" for name, value in settings.items())
+    return f", with {listed}" if listed else ""
 
 
 class Job:
@@ -95,7 +101,8 @@ class Job:
         if saved and not is_finished and has_results(self._journal_path):
             raise ArgumentError(
                 f"'{self._journal_path}' holds the results of a job that differs in: {changes}. To go on, "
-                "run it as it was. To drop them and start again, pass --overwrite."
+                f"run it as it was{_recalled(saved['settings'])}. "
+                "To drop them and start again, pass --overwrite."
             )
         if (digest := self._output_digest()) is None:
             return False
@@ -120,7 +127,7 @@ class Job:
                 raise self._exists_error()
             on_progress(journal.n_done, journal.n_failed)
             left = (line for line in self._lines if not journal.has(line.number))
-            for results in pool.run(left, len(self) - n_earlier):
+            for results in settled(pool.run(left, len(self) - n_earlier), len(self) - n_earlier):
                 journal.append(results)
                 on_progress(journal.n_done, journal.n_failed)
         return Summary(len(self), n_earlier, journal.n_failed, self._finish(journal))
@@ -130,7 +137,7 @@ class Job:
         digest, first_failed = hashlib.sha256(), None
         with replacing(self._output) as partial:
             with partial.open("wb") as file:
-                for number, has_failed, record in journal.in_order():
+                for number, has_failed, record, _ in journal.in_order():
                     file.write(line := record + b"\n")
                     digest.update(line)
                     first_failed = first_failed or (number if has_failed else None)

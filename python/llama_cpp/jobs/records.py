@@ -26,6 +26,7 @@ class Result(NamedTuple):
     number: int
     has_failed: bool
     record: bytes  # JSON on one line
+    is_doubtful: bool = False  # the failure may be the machine's, and not the line's
 
 
 def _encoded(value: object) -> bytes:
@@ -103,7 +104,12 @@ class Entry:
     def failed(self, failure: Failure) -> Result:
         fields = self._response(failure.status, failure.body) if self.is_openai else self.labels
         error = {"code": failure.code or failure.body["error"]["type"], "message": failure.message}
-        return Result(self.number, True, _encoded({"line": self.number, **fields, "error": error}))
+        return Result(
+            self.number,
+            True,
+            _encoded({"line": self.number, **fields, "error": error}),
+            failure.status >= 500,
+        )
 
     def _response(self, status: int, body: Json) -> Json:
         name = uuid.uuid4().hex

@@ -10,6 +10,7 @@ from .. import arguments
 from ..constants import LLAMA_POOLING_TYPE_MEAN, LLAMA_POOLING_TYPE_NONE
 from ..errors import ArgumentError, ContextFullError
 from ..loaded import Loaded
+from ..long_text import overflowing_start, refuse_overflow
 from ..pooling import check_poolable
 from ..scheduling.embedding import Embedding
 from ..scheduling.encoding import fill_steps
@@ -49,7 +50,7 @@ class EmbeddingWork:
         check_poolable(kind)
         given: Any = list(text) if arguments.is_sequence(text) else text
         self.is_list = arguments.is_many(given) or (isinstance(given, list) and not given)
-        texts = _tokens(state, given if self.is_list else [given], truncate, is_list=self.is_list)
+        texts = text_tokens(state, given if self.is_list else [given], truncate, is_list=self.is_list)
         self.n_tokens = sum(map(len, texts))
         network = state.weights()
         self._vectors = np.empty((len(texts), network.hyperparams.n_embd), np.float32)
@@ -80,9 +81,20 @@ def _may_be_ids(value: Any) -> bool:
     return arguments.is_sequence(value) and not (isinstance(first, Mapping) or hasattr(first, "model_dump"))
 
 
-def _tokens(state: Loaded, texts: list[Any], truncate: bool, *, is_list: bool) -> list[list[int]]:
+def _within_reach(state: Loaded, text: str, truncate: bool) -> str:
+    limit = state.embedder.limit
+    if truncate:
+        return overflowing_start(state.vocabulary, text, limit.n_tokens) or text
+    refuse_overflow(
+        state.vocabulary, text, limit._replace(advice="Shorten it, or pass truncate=True."), "A text"
+    )
+    return text
+
+
+def text_tokens(state: Loaded, texts: list[Any], truncate: bool, *, is_list: bool) -> list[list[int]]:
     """A text gets the special tokens that the model asks for, and keeps its end token when it is cut."""
     vocabulary, most = state.vocabulary, state.embedder.limit.n_tokens
+    texts = [_within_reach(state, text, truncate) if isinstance(text, str) else text for text in texts]
     strings = [text for text in texts if isinstance(text, str)]
     encoded = iter(vocabulary.encode_prompts(strings) if strings else ())
     text_ending = [vocabulary.eos] if strings and vocabulary.add_eos else []

@@ -1,7 +1,6 @@
 """The calls of `Model` that its scheduler serves."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, TypeAlias, Unpack, overload
 
 import numpy as np
@@ -94,9 +93,11 @@ class Running(ModelBase):
         check_keywords("chat", options, _CHAT_KEYWORDS)
         state = self._loaded()
         sampling = state.sampling(max_tokens, options)
-        reply = partial(
-            state.reply, tools=read_tools(tools, tool_choice), variables=template_kwargs(chat_template_kwargs)
-        )
+        offered, variables = read_tools(tools, tool_choice), template_kwargs(chat_template_kwargs)
+
+        def reply(chat: Any, sampling: Sampling) -> Generation:
+            return state.reply(state.chat_prompt(chat, offered, variables), sampling, offered)
+
         messages = list(messages) if arguments.is_sequence(messages) else messages
         if arguments.is_many(messages):
             return _complete(state, reply, messages, sampling)
@@ -127,12 +128,11 @@ class Running(ModelBase):
         """`chat` for one chat, piece by piece. With `reasoning`, the thoughts come too, as empty pieces."""
         check_keywords("stream_chat", options, (*_CHAT_KEYWORDS, "reasoning"))
         state = self._loaded()
+        chat = _only_one(messages, "A stream takes one chat. Open one for each, or give the list to chat.")
+        sampling, offered = state.sampling(max_tokens, options), read_tools(tools, tool_choice)
+        prompt = state.chat_prompt(chat, offered, template_kwargs(chat_template_kwargs))
         generation = state.reply(
-            _only_one(messages, "A stream takes one chat. Open one for each, or give the list to chat."),
-            state.sampling(max_tokens, options),
-            read_tools(tools, tool_choice),
-            template_kwargs(chat_template_kwargs),
-            shows_thoughts=arguments.flag("reasoning", reasoning),
+            prompt, sampling, offered, shows_thoughts=arguments.flag("reasoning", reasoning)
         )
         return Stream(state.scheduler, generation)
 
@@ -168,5 +168,7 @@ def _complete(
     state: Loaded, start: Callable[[Any, Sampling], Generation], prompts: list[Any], sampling: Sampling
 ) -> list[Completion]:
     generations = [start(prompt, sampling) for prompt in prompts]  # a bad prompt raises before any work
+    for generation in generations[:1]:
+        generation.prepare()
     state.scheduler.run(generations)
     return [generation.completion() for generation in generations]

@@ -12,12 +12,10 @@ from . import fields
 from .call import Call, Json, StreamedCall
 from .chat import ChatCall
 from .embedding import EmbeddingCall
-from .fields import MAX_TOP_LOGPROBS, count, flag
+from .fields import count, flag
+from .limits import MAX_ITEMS, MAX_TOP_LOGPROBS
 from .text import Prompt, TextCall
 
-MAX_BODY_BYTES = 8 << 20  # these two are the server's defaults
-MAX_QUEUE = 256
-MAX_ITEMS = 2048  # texts to embed, or prompts times n
 DEFAULT_TEXT_TOKENS = 16  # OpenAI's
 
 # A reply that passed over one of these would not be what was asked for. Other unknown fields are ignored.
@@ -44,8 +42,8 @@ def parse_body(data: bytes | str) -> Json:
 
 def read_call(state: Loaded, model_name: str, path: str, body: Json) -> Call:
     """`path` is one of `ENDPOINTS`. The body's `model` is not looked at, as programs have it built in."""
-    body = {name: value for name, value in body.items() if value is not None}
-    for name in _REFUSED.keys() & body.keys():
+    body = {name: fields.as_whole(value) for name, value in body.items() if value is not None}
+    for name in filter(body.get, _REFUSED):
         raise UnsupportedError(f"{name} is not supported. {_REFUSED[name]}")
     call = ENDPOINTS[path](state, model_name, body)
     if isinstance(call, StreamedCall):
@@ -71,6 +69,8 @@ def _items(body: Json, name: str, most: int) -> list[Any]:
     """A text, token ids, or a list of either."""
     if not isinstance(given := _required(body, name), str | list):
         raise arguments.wrong_type(name, given, "a text, token ids, or a list of either")
+    if given == []:
+        raise ArgumentError(f"{name} is an empty list.")
     items: list[Any] = list(given) if arguments.is_many(given) else [given]
     if len(items) > most:
         raise ArgumentError(f"{name} has {len(items):,} items, but this request may have {most:,}.")

@@ -6,8 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, ClassVar, TypeAlias
 
+from ..errors import ArgumentError
 from ..scheduling import Generation, Scheduler
 from ..scheduling.request import Request
+from .limits import MAX_PROMPT_TOKENS
 
 Json: TypeAlias = dict[str, Any]
 
@@ -21,8 +23,7 @@ class Call(ABC):
         self.scheduler, self._requests, self._model_name = scheduler, requests, model_name
 
     def submit(self) -> None:
-        for request in self._requests:
-            self.scheduler.submit(request)
+        self.scheduler.submit_in_turns(self._requests)
 
     def cancel(self) -> None:
         """Stop whatever work is left. Any thread may call it."""
@@ -103,6 +104,14 @@ class Choice(ABC):
     def _closing(self, tokens: slice) -> Iterator[Json]: ...
 
 
+def check_prompt_tokens(n_tokens: int) -> None:
+    if n_tokens > MAX_PROMPT_TOKENS:
+        raise ArgumentError(
+            f"Over all choices, and with their echoed logprobs, the prompts come to {n_tokens:,} tokens. "
+            f"The limit is {MAX_PROMPT_TOKENS:,}, so split the request."
+        )
+
+
 class StreamedCall(Call):
     """A call that writes text, whose reply may also come in chunks."""
 
@@ -110,6 +119,7 @@ class StreamedCall(Call):
     _OBJECT: ClassVar[str]
     _CHUNK_OBJECT: ClassVar[str]
 
+    is_bulky = False  # a chunk may be megabytes, so few are taken at once
     includes_usage = False  # in a last chunk of its own
     tells_cached_tokens = False  # which would make a reply depend on earlier ones
 
@@ -122,7 +132,8 @@ class StreamedCall(Call):
         n_per_prompt: int,
     ) -> None:
         super().__init__(scheduler, requests, model_name)
-        self._choices, self._n_per_prompt = choices, n_per_prompt
+        self.choices, self._n_per_prompt = choices, n_per_prompt
+        choices[0].generation.prepare()  # the others have the same grammar and tools
         self._id, self._created = f"{self._ID_PREFIX}-{uuid.uuid4().hex}", int(time.time())
 
     def submit(self) -> None:
@@ -140,7 +151,7 @@ class StreamedCall(Call):
         }
 
     def _usage(self) -> Json:
-        generations = [choice.generation for choice in self._choices]
+        generations = [choice.generation for choice in self.choices]
         firsts = generations[:: self._n_per_prompt]
         n_prompt = sum(each.n_prompt for each in firsts)
         n_drawn = sum(each.length - each.n_prompt for each in generations)
@@ -154,21 +165,25 @@ class StreamedCall(Call):
         return usage
 
     def _reply(self) -> Json:
-        choices = [choice.whole() for choice in self._choices]
+        choices = [choice.whole() for choice in self.choices]
         return self._envelope(self._OBJECT, choices) | {"usage": self._usage()}
 
     @property
     def is_sent(self) -> bool:
         """Whether `take_chunks` has given the last one."""
-        return all(choice.is_sent for choice in self._choices)
+        return all(choice.is_sent for choice in self.choices)
 
     def has_news(self) -> bool:
-        return any(choice.has_news() for choice in self._choices) or self.has_ended()
+        return any(choice.has_news() for choice in self.choices) or self.has_ended()
 
     def take_chunks(self) -> list[Json]:
         """Those that are new. A failure is raised once the text before it has been taken."""
         extra = {"usage": None} if self.includes_usage else {}
-        parts = [part for choice in self._choices for part in choice.news()]
+        parts: list[Json] = []
+        for choice in self.choices:
+            parts += choice.news()
+            if parts and self.is_bulky:
+                break
         if not parts:
             self._check()
         chunks = [self._envelope(self._CHUNK_OBJECT, [part]) | extra for part in parts]

@@ -11,7 +11,7 @@ from ..sampling import Sampling
 from ..scheduling import Generation
 from ..tokenizer import Vocabulary
 from . import logprobs
-from .call import Choice, Json, StreamedCall
+from .call import Choice, Json, StreamedCall, check_prompt_tokens
 
 
 class _ChatChoice(Choice):
@@ -82,10 +82,12 @@ class ChatCall(StreamedCall):
         parallel_calls: bool = True,
     ) -> None:
         tools = tools._replace(is_single=not parallel_calls)
+        prompt = state.chat_prompt(messages, tools, variables)
+        check_prompt_tokens(len(prompt.tokens) * len(samplings))
         choices = [
             _ChatChoice(
                 index,
-                state.reply(messages, sampling, tools, variables, shows_thoughts=True),
+                state.reply(prompt, sampling, tools, shows_thoughts=True),
                 None if sampling.logprobs is None else state.vocabulary,
                 None if parallel_calls else 1,
             )

@@ -1,8 +1,10 @@
 """Errors as OpenAI reports them."""
 
+import re
 from typing import NamedTuple
 
 from ..errors import (
+    TEMPLATE_WAY_OUT,
     ArgumentError,
     ArgumentTypeError,
     ChatTemplateError,
@@ -15,6 +17,14 @@ from ..errors import (
 from .call import Json
 
 _CALLERS_FAULTS = (ArgumentError, ArgumentTypeError, ChatTemplateError, GrammarError, UnsupportedError)
+# The library's messages speak to someone who writes Python, and knows where the file is.
+_REWORDINGS = {
+    re.escape(TEMPLATE_WAY_OUT): "The model must be opened with another, as by --chat-template-file.",
+    r"(?<=raise |Raise )n_ctx|(?<=set )n_ctx": "-c",
+    r"Call embed\.": "Use /v1/embeddings.",
+    r"pass truncate=True": 'set "truncate": true',
+    r"^'[^']*\.gguf'": "The model",
+}
 
 
 class Failure(NamedTuple):
@@ -30,12 +40,13 @@ class Failure(NamedTuple):
 
 
 def failure_of(error: Exception) -> Failure:
+    message = str(error)
+    for pattern, ours in _REWORDINGS.items():
+        message = re.sub(pattern, ours, message)
     if isinstance(error, ContextFullError):
-        return Failure(400, str(error), "context_length_exceeded")
+        return Failure(400, message, "context_length_exceeded")
     if isinstance(error, _CALLERS_FAULTS):
-        return Failure(400, str(error))
+        return Failure(400, message)
     if isinstance(error, MemoryError | ClosedError):
-        return Failure(503, str(error) or "Out of memory.")
-    return Failure(
-        500, str(error) if isinstance(error, LlamaError) else f"An internal {type(error).__name__}."
-    )
+        return Failure(503, message or "Out of memory.")
+    return Failure(500, message if isinstance(error, LlamaError) else f"An internal {type(error).__name__}.")

@@ -11,16 +11,17 @@ from ..errors import ArgumentError, UnsupportedError
 from ..loaded import Loaded
 from ..sampling import Sampling, SamplingOptions
 from .call import Json
-
-MAX_N = 128
-MAX_TOP_LOGPROBS = 20
-MAX_STOPS = 64
-MAX_STOP_LENGTH = 1024
+from .limits import MAX_N, MAX_STOP_LENGTH, MAX_STOPS
 
 # What other servers call the same keywords.
 _ALIASES = {"repetition_penalty": "repeat_penalty", "mirostat": "mirostat_mode"}
-_KEYWORDS = SamplingOptions.__annotations__.keys() - {"logprobs"}
+KEYWORDS = SamplingOptions.__annotations__.keys() - {"logprobs"}
 _BANNED = -100  # the least bias that OpenAI takes
+
+
+def as_whole(value: Any) -> Any:
+    """JSON has one kind of number, and tables with gaps write 4 as 4.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def flag(body: Json, name: str, default: bool = False) -> bool:
@@ -58,7 +59,7 @@ def schema_of(response_format: Any) -> Any:
 
 def _options(state: Loaded, body: Json) -> Json:
     options = {_ALIASES.get(name, name): value for name, value in body.items()}
-    options = {name: value for name, value in options.items() if name in _KEYWORDS}
+    options = {name: value for name, value in options.items() if name in KEYWORDS}
     for name, value in options.items():
         if isinstance(value, bool) and name != "json_schema":
             raise ArgumentError(f"{name} cannot be {str(value).lower()}.")

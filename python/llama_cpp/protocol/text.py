@@ -10,7 +10,7 @@ from ..sampling import Sampling
 from ..scheduling import Generation
 from ..scheduling.request import Echo, Request
 from ..tokenizer import Vocabulary
-from .call import Choice, Json, StreamedCall
+from .call import Choice, Json, StreamedCall, check_prompt_tokens
 from .logprobs import Columns
 
 
@@ -105,6 +105,9 @@ class TextCall(StreamedCall):
     ) -> None:
         n_top = samplings[0].logprobs
         vocabulary = None if n_top is None else state.vocabulary
+        self.is_bulky = echo and n_top is not None
+        n_copies = len(samplings) * (1 + (n_top or 0) * echo)
+        check_prompt_tokens(sum(len(prompt.tokens) for prompt in prompts) * n_copies)
         choices: list[_TextChoice] = []
         requests: list[Request] = []
         for prompt in prompts:

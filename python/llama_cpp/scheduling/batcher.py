@@ -67,6 +67,7 @@ class Batcher:
         self._variant = variant
         self._vocabulary = vocabulary
         self._max_idle = max_idle
+        self.n_reserved = 0  # more idle positions, which their user will come back for
         self._max_rows = max(1, MAX_LOGITS_BYTES // (4 * plan.native.output_width))
         self._cache = PrefixCache(plan.native, plan.n_sequences, n_expendable)
         self._waiting: deque[Request] = deque()
@@ -144,13 +145,18 @@ class Batcher:
             return
         self._set_back = None
         for request in ended:
+            self._pass_on(request)
             latest = self._running.pop(request)
             self._cache.touch(latest)
         # The sequence that ended last is spared whatever its length: a chat's next turn goes on from it.
         spared = {latest, *self._running.values()}
-        allowed = self._max_idle + sum(map(self._cache.length, spared))
+        allowed = self._max_idle + self.n_reserved + sum(map(self._cache.length, spared))
         while (excess := self.plan.native.token_count - allowed) > 0 and self._cache.trim(excess, spared):
             pass
+
+    def _pass_on(self, request: Request) -> None:
+        if request.successor:
+            self.submit(request.successor)
 
     def _follow_adapters(self) -> bool:
         """Whether the plan has the model's adapters. Requests that began without one also end without it."""
@@ -170,7 +176,10 @@ class Batcher:
         place = 0
         while place < min(len(self._waiting), MAX_PASSED):
             request = self._waiting[place]
-            if request.has_ended() or request in self._running:
+            if request in self._running:
+                del self._waiting[place]
+            elif request.has_ended():
+                self._pass_on(request)
                 del self._waiting[place]
             elif self._running and (len(self._running) == self.plan.n_sequences or request is self._set_back):
                 return

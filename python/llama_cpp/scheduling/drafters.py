@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,7 @@ from .speculation import MAX_DRAFT
 Guess: TypeAlias = Callable[[NDArray[np.int32]], Sequence[int] | NDArray[np.integer[Any]]]
 
 MIN_LOGPROB = -1.0  # a draft model that is less sure than this is wrong more often than a guess repays
+MAX_CATCH_UP = 256  # tokens of a prompt that a draft model reads in one step of its target
 MAX_PADDING = 512  # tokens by which the vocabularies of one family's sizes may differ at their ends
 
 
@@ -54,11 +56,12 @@ class FunctionDrafter:
 
 
 class _Guessing(Request):
-    """Takes the likeliest token for as long as the model is sure of it."""
+    """Takes the likeliest token for as long as the model is sure of it. With none wanted, it only reads."""
 
     def __init__(self, tokens: list[int], n_wanted: int) -> None:
         super().__init__(tokens)
         self.n_known, self._end = len(tokens), len(tokens) + n_wanted
+        self._is_done = False
 
     @property
     def length(self) -> int:
@@ -70,14 +73,13 @@ class _Guessing(Request):
 
     @property
     def complete(self) -> bool:
-        return len(self.tokens) >= self._end
+        return self._is_done
 
     def accept(self, logits: NDArray[np.float32], vocabulary: Vocabulary) -> None:
         token = int(logits[0].argmax())
-        if log_softmax_at(logits, [token])[0] < MIN_LOGPROB:
-            self._end = 0
-        else:
+        if is_sure := len(self.tokens) < self._end and log_softmax_at(logits, [token])[0] >= MIN_LOGPROB:
             self.tokens.append(token)
+        self._is_done = not is_sure or len(self.tokens) == self._end
 
 
 class ModelDrafter:
@@ -87,13 +89,17 @@ class ModelDrafter:
         self._n_shared = min(own.n_vocab, target.n_vocab)
         _check_vocabularies(network.file.path.name, own, target)
         self._scheduler = Scheduler(network, own, params, n_expendable=MAX_DRAFT + 1)
+        self._n_read: WeakKeyDictionary[Request, int] = WeakKeyDictionary()
 
     def propose(self, counts: Mapping[Request, int]) -> dict[Request, list[int]]:
         guessings = {}
         for request, count in counts.items():
             count = min(count, self._scheduler.limit.n_tokens - request.length)
-            if count > 0 and max(tokens := request.tokens[: request.length]) < self._n_shared:
-                guessings[request] = _Guessing(tokens, count)
+            n_read = self._n_read[request] = min(request.length, self._n_read.get(request, 0) + MAX_CATCH_UP)
+            if count > 0 and max(tokens := request.tokens[:n_read]) < self._n_shared:
+                guessings[request] = _Guessing(tokens, count if n_read == request.length else 0)
+        n_live = sum(n + MAX_DRAFT for request, n in self._n_read.items() if not request.has_ended())
+        self._scheduler.between_steps(lambda batcher: setattr(batcher, "n_reserved", n_live))
         with suppress(ArgumentError, EngineError, MemoryError):  # the text is right without guesses too
             self._scheduler.run(list(guessings.values()))
         return {

@@ -98,6 +98,8 @@ class EncoderBatcher:
                 self._run(request)
             except (LlamaError, MemoryError) as error:
                 request.error = error.with_traceback(None)
+        if request.successor:
+            self.submit(request.successor)
         self._waiting.popleft()
 
     def _run(self, request: Encoding) -> None:

@@ -1,10 +1,13 @@
 """The request that writes text."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _native
 from ..completion import Completion, FinishReason, Piece
 from ..errors import ArgumentError, ContextFullError
 from ..plan import Limit
@@ -23,13 +26,16 @@ class Progress(NamedTuple):
 
 
 class Generation(Request):
-    """Draws tokens until one ends the text. With `trim_space`, a space that opens the text is left out."""
+    """Draws tokens until one ends the text. With `trim_space`, a space that opens the text is left out.
+
+    A grammar's matcher can take megabytes, so one is held only from `prepare` or the first draw to the end.
+    """
 
     def __init__(
         self,
         prompt: list[int],
         sampling: Sampling,
-        reader: Reader,
+        make_reader: Callable[[], Reader],
         limit: Limit,
         *,
         trim_space: bool,
@@ -44,7 +50,7 @@ class Generation(Request):
                 f"the reply included. {limit.advice}"
             )
         self._max_tokens = room if sampling.max_tokens is None else min(room, sampling.max_tokens)
-        self._sampler = sampling.make_sampler()
+        self._sampling = sampling
         self._penalty_window = sampling.penalty_window
         self._stops = sampling.stop
         self._n_top = sampling.logprobs
@@ -53,12 +59,30 @@ class Generation(Request):
             self.own_errors = (Exception,)
         self._trim_space = trim_space
         self._shows_thoughts = shows_thoughts
-        self._reader = reader
+        self._make_reader = make_reader
+        self.pause_at: int | None = None  # a length at which it counts as ended, until it is submitted again
         self._n_fed: int | None = 0  # `None` while the reader is in use
         self.pieces: list[str] = []  # only the first `progress.n_pieces` count
         self.piece_ends: list[int] = []  # how many tokens had been drawn when each was released
         self.logprobs: list[TokenLogprob] = []  # only those of the drawn tokens count
         self.progress = Progress(len(prompt), 0, Withheld(), None if self._max_tokens else "length")
+
+    @cached_property
+    def _reader(self) -> Reader:
+        return self._make_reader()
+
+    @cached_property
+    def _sampler(self) -> _native.Sampler:
+        return self._sampling.make_sampler()
+
+    def prepare(self) -> "Generation":
+        """A grammar or a tool's schema that cannot run raises here, and not in a step."""
+        _ = self._reader, self._sampler
+        self._make_reader = Reader  # its closure would keep a closed model's file
+        return self
+
+    def has_ended(self) -> bool:
+        return super().has_ended() or self.progress.length == self.pause_at
 
     @property
     def length(self) -> int:
@@ -74,7 +98,7 @@ class Generation(Request):
 
     @property
     def n_to_come(self) -> int:
-        return self._max_tokens - (self.progress.length - self.n_prompt)
+        return (self.pause_at or self.n_prompt + self._max_tokens) - self.progress.length
 
     def accept(self, logits: NDArray[np.float32], vocabulary: Vocabulary) -> None:
         length, n_pieces, withheld, _ = self.progress
@@ -105,6 +129,9 @@ class Generation(Request):
         self.piece_ends[n_pieces:] = [index + 1] * len(pieces)
         self._n_fed = index + 1
         self.progress = Progress(length + 1, n_pieces + len(pieces), withheld, reason)
+        if reason:
+            self._reader.release()
+            del self._sampler
 
     def _take_reader(self, n_tokens: int, vocabulary: Vocabulary) -> None:
         """Leave the reader after `n_tokens` tokens, wherever an interrupted step had taken it."""

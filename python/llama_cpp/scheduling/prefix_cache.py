@@ -2,7 +2,7 @@
 
 import operator
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import compress, count
 
 from .. import _native
@@ -10,7 +10,7 @@ from .. import _native
 MIN_TRIM = 32  # positions; trimming fewer would have to be repeated on every step
 
 
-def _common_length(a: list[int], b: list[int]) -> int:
+def common_length(a: Sequence[int], b: Sequence[int]) -> int:
     return next(compress(count(), map(operator.ne, a, b)), min(len(a), len(b)))
 
 
@@ -68,7 +68,7 @@ class PrefixCache:
             # Most sequences fail this quick test, which any that is as good as the best passes.
             if len(held) < n_best or (n_best and held[n_best - 1] != prefix[n_best - 1]):
                 continue
-            n_common = _common_length(held, prefix)
+            n_common = common_length(held, prefix)
             can_go_on = seq_id not in busy and len(held) <= n_common + self._n_expendable
             if n_common > n_best or (n_common == n_best > 0 and can_go_on):
                 best, n_best = seq_id, n_common

@@ -36,6 +36,10 @@ class Reader:
         self._tokens.append(token)
         return Reading(data)
 
+    def release(self) -> None:
+        """No token follows."""
+        self._matcher = None
+
     def reasoning(self) -> str | None:
         return None
 

@@ -26,6 +26,7 @@ class Request(ABC):
         self.error: Exception | None = None
         self.cancelled = False
         self.is_watched = False  # someone reads it as it is made
+        self.successor: Request | None = None  # joins the back of the queue when this one has ended
         self.n_reused: int | None = None  # tokens that the cache held when it first ran
 
     @property

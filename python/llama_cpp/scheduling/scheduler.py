@@ -157,6 +157,14 @@ class Scheduler:
         """From now on every step works on it, until it ends or is cancelled."""
         self._open().submit(request)
 
+    def submit_in_turns(self, requests: Sequence[Request]) -> None:
+        """They take at most half of the sequences, and the rest of them do not stand before later callers."""
+        n_at_once = max(1, self._open().plan.n_sequences // 2)
+        for request, successor in zip(requests, requests[n_at_once:], strict=False):
+            request.successor = successor
+        for request in requests[:n_at_once]:
+            self.submit(request)
+
     def run(self, requests: Sequence[Request]) -> None:
         """Complete all the requests. If one fails or the caller is interrupted, the rest are given up."""
         try:

@@ -42,9 +42,13 @@ def create_app(
         metrics,
     )
     # The pages of FastAPI's docs would make a browser fetch scripts from another host.
-    app = FastAPI(openapi_url=None, exception_handlers={HTTPException: _no_route, Refusal: _refused})
+    app = FastAPI(
+        openapi_url=None,
+        redirect_slashes=False,
+        exception_handlers={HTTPException: _no_route, Refusal: _refused},
+    )
 
-    @app.get("/health")
+    @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:
         if model.empty:
             return failure_response(Failure(503, "The model is closed."))

@@ -4,7 +4,8 @@ import asyncio
 import json
 import logging
 from collections.abc import Awaitable, Mapping
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -18,6 +19,7 @@ from .driver import Driver
 from .metrics import Metrics
 
 STALL_SECONDS = 60  # or a client that neither sends nor reads would keep its place in the queue
+LARGE_BODY_BYTES = 256 << 10  # tokenizing takes hundreds of times that, so such bodies are read in turn
 CLIENT_LEFT = 499  # as nginx logs it
 
 _log = logging.getLogger(__name__)
@@ -48,6 +50,7 @@ class Service:
     drivers: dict[Scheduler, Driver]
     metrics: Metrics
     n_open: int = 0
+    large_bodies: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Exchange(Response):
@@ -78,11 +81,15 @@ class Exchange(Response):
                 message = f"The server has its limit of {self._service.max_queue} open requests. Try again."
                 raise Refusal(Failure(429, message, "queue_full"))
             data = await self._read_body(request)
-            call = self._call = await run_in_threadpool(self._prepare, data)
+            async with self._service.large_bodies if len(data) > LARGE_BODY_BYTES else nullcontext():
+                call = self._call = await run_in_threadpool(self._prepare, data)
             del data
-            await _while_connected(self._answer(call, request, send), request.receive)
-        except (ClientDisconnect, TimeoutError):
-            pass
+            reply = await _while_connected(self._answer(call, send), request.receive)
+        except ClientDisconnect:  # middleware still waits for the end of a response
+            if self._has_begun:
+                await _send_events(send, [], is_last=True)
+            else:
+                await Response(status_code=CLIENT_LEFT)(request.scope, request.receive, send)
         except Exception as error:
             failure = error.failure if isinstance(error, Refusal) else failure_of(error)
             if failure.status == 500:
@@ -92,6 +99,12 @@ class Exchange(Response):
                 await _send_events(send, [_encoded(failure.body)], is_last=True)
             else:
                 await failure_response(failure)(request.scope, request.receive, send)
+        else:
+            self.status_code = 200
+            if reply:
+                await reply(request.scope, request.receive, send)
+            else:
+                await _send_events(send, [b"[DONE]"], is_last=True)
 
     async def _read_body(self, request: Request) -> bytes:
         most = self._service.max_body_bytes
@@ -117,16 +130,16 @@ class Exchange(Response):
             call.tells_cached_tokens = True
         return call
 
-    async def _answer(self, call: Call, request: Request, send: Send) -> None:
+    async def _answer(self, call: Call, send: Send) -> Response | None:
+        """`None` if it has sent the chunks of a stream."""
         driver = self._service.drivers[call.scheduler]
         call.submit()
         if isinstance(call, StreamedCall) and call.streams:
             await self._stream(call, driver, send)
-            return
+            return None
         await driver.wait(call.has_ended)
         body = await run_in_threadpool(lambda: _encoded(call.reply()))
-        self.status_code = 200
-        await Response(body, media_type="application/json")(request.scope, request.receive, send)
+        return Response(body, media_type="application/json")
 
     async def _stream(self, call: StreamedCall, driver: Driver, send: Send) -> None:
         headers = [
@@ -134,22 +147,25 @@ class Exchange(Response):
             (b"cache-control", b"no-cache"),
             (b"x-accel-buffering", b"no"),  # or nginx would hold the events back
         ]
+
+        def take() -> list[bytes]:
+            return [_encoded(chunk) for chunk in call.take_chunks()]
+
         self._has_begun = True
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         while not call.is_sent:
             await driver.wait(call.has_news)
-            await _send_events(send, [_encoded(chunk) for chunk in call.take_chunks()], is_last=False)
-        self.status_code = 200
-        await _send_events(send, [b"[DONE]"], is_last=True)
+            await _send_events(
+                send, await run_in_threadpool(take) if call.is_bulky else take(), is_last=False
+            )
 
 
 async def _send_events(send: Send, events: list[bytes], *, is_last: bool) -> None:
     body = b"".join(b"data: " + event + b"\n\n" for event in events)
-    async with asyncio.timeout(STALL_SECONDS):
-        await send({"type": "http.response.body", "body": body, "more_body": not is_last})
+    await send({"type": "http.response.body", "body": body, "more_body": not is_last})
 
 
-async def _while_connected(work: Awaitable[None], receive: Receive) -> None:
+async def _while_connected(work: Awaitable[Response | None], receive: Receive) -> Response | None:
     """Await `work`, but give it up when the client leaves."""
 
     async def departure() -> None:
@@ -159,8 +175,9 @@ async def _while_connected(work: Awaitable[None], receive: Receive) -> None:
     working, watching = asyncio.ensure_future(work), asyncio.ensure_future(departure())
     try:
         await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
-        if working.done():
-            working.result()
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
     finally:
         working.cancel()
         watching.cancel()

@@ -33,7 +33,7 @@ def resolve(
 
     `default_type` stands in for the `:TYPE` that a folder or hub id lacks.
     """
-    cache = _check_options(revision, token, cache_dir)
+    cache = check_options(revision, token, cache_dir)
     place, wanted = _parse(source)
     if isinstance(place, str) or place.is_dir():
         from . import choice
@@ -79,7 +79,7 @@ def convert_source(
     from .choice import fetch_checkpoint
     from .hub import Repository
 
-    cache = _check_options(revision, token, cache_dir)
+    cache = check_options(revision, token, cache_dir)
     place, wanted = _parse(source)
     types = {check_type(name) for name in (type_name, wanted) if name is not None} or {DEFAULT_TYPE}
     if len(types) > 1:
@@ -96,7 +96,7 @@ def convert_source(
         )
 
 
-def _check_options(revision: object, token: object, cache_dir: object) -> Path | None:
+def check_options(revision: object, token: object, cache_dir: object) -> Path | None:
     if not isinstance(revision, str | None):
         raise ArgumentTypeError(f"revision must be a string, not {type(revision).__name__}.")
     if revision is not None and not _REVISION.fullmatch(revision):
