@@ -149,7 +149,6 @@ from .stream import Stream
 from .timings import Timings
 
 if TYPE_CHECKING:
-    from .compat.tokenizer import llama_model_get_vocab, llama_token_to_piece
     from .llama import (
         BaseLlamaCache,
         Llama,
@@ -164,6 +163,13 @@ if TYPE_CHECKING:
         LogitsProcessorList,
         StoppingCriteria,
         StoppingCriteriaList,
+    )
+    from .llama_cpp import (
+        llama_backend_free,
+        llama_backend_init,
+        llama_model_get_vocab,
+        llama_supports_gpu_offload,
+        llama_token_to_piece,
     )
     from .llama_types import (
         ChatCompletion,
@@ -207,7 +213,7 @@ else:
         if name in _COMPAT_MODULES:
             return importlib.import_module(f".{name}", __name__)
         if name in __all__:
-            for home in (".llama_types", ".llama", ".compat.tokenizer"):
+            for home in (".llama_types", ".llama", ".llama_cpp"):
                 if value := getattr(importlib.import_module(home, __name__), name, None):
                     globals()[name] = value
                     return value
@@ -220,6 +226,7 @@ else:
 _COMPAT_MODULES = (
     "llama",
     "llama_cache",
+    "llama_cpp",
     "llama_grammar",
     "llama_speculative",
     "llama_tokenizer",
@@ -229,7 +236,6 @@ _COMPAT_MODULES = (
 __version__ = "0.1.0"
 VERSION = __version__
 LLAMA_CPP_VERSION = GGML_VERSION
-llama_supports_gpu_offload = supports_gpu_offload
 
 __all__ = [
     "GGML_TYPE_BF16",
@@ -416,6 +422,8 @@ __all__ = [
     "backend_init",
     "generate",
     "init_backend",
+    "llama_backend_free",
+    "llama_backend_init",
     "llama_model_get_vocab",
     "llama_supports_gpu_offload",
     "llama_token_to_piece",

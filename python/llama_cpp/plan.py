@@ -79,7 +79,7 @@ class Plan:
         self.native = _compile(network, params, network.describe(self.rope, variant, params.n_ctx))
         self._variant: Variant | None = variant
         room = network.placement.cache_room(params.offload_kqv)
-        self.n_affordable = max(1, min(room.n_bytes // self.native.bytes_per_token, INT32_MAX))
+        self.n_affordable = max(1, min(room.n_bytes // max(1, self.native.bytes_per_token), INT32_MAX))
         self.n_ctx = params.n_ctx or min(n_sequences * hyperparams.n_ctx_train, self.n_affordable)
         self.limit = _limit(network, params.n_ctx, self.n_ctx)
         n_bytes = self.n_ctx * self.native.bytes_per_token + room.slack_bytes

@@ -12,7 +12,8 @@ from .. import arguments
 from ..context.session.origin import check_same, origin_of
 from ..errors import ContextFullError, SessionFileError
 from ..loaded import Loaded
-from ..scheduling.batcher import Batcher, Prefix
+from ..scheduling.batcher import Batcher
+from ..scheduling.prefix_cache import Prefix
 from .history import History
 
 VERSION = 1
@@ -67,11 +68,15 @@ def capture(loaded: Loaded, history: History, seed: int, n_draws: int) -> LlamaS
     prefix, origin = loaded.scheduler.between_steps(
         lambda batcher: (batcher.read_prefix(history.tokens), _origin(batcher))
     )
-    header = json.dumps({"origin": origin, "tokens": prefix.tokens, "n_draws": n_draws}).encode()
+    sizes = [(n_tokens, state.size) for n_tokens, state in prefix.states]
+    header = json.dumps(
+        {"origin": origin, "tokens": prefix.tokens, "n_draws": n_draws, "states": sizes}
+    ).encode()
     parts: list[bytes | memoryview] = [
         header,
         prefix.lost.astype("<i4").tobytes(),
         prefix.rows.reshape(-1).data,
+        *(state.data for _, state in prefix.states),
     ]
     checksum = 0
     for part in parts:
@@ -127,4 +132,8 @@ def _unpack(data: bytes) -> tuple[dict[str, Any], Prefix]:
     except ValueError:
         raise damaged from None
     lost, rows = np.split(np.frombuffer(body[n_header_bytes:], np.uint8), [4 * len(header["tokens"])])
-    return header, Prefix(header["tokens"], rows, lost.view("<i4").astype(np.int32))
+    states = []
+    for n_tokens, n_bytes in reversed(header.get("states", [])):
+        rows, state = np.split(rows, [len(rows) - n_bytes])
+        states.append((n_tokens, state))
+    return header, Prefix(header["tokens"], rows, lost.view("<i4").astype(np.int32), states)

@@ -14,7 +14,7 @@ from ..errors import ContextFullError, LlamaError
 from ..plan import Plan
 from ..tokenizer import Vocabulary
 from ..variant import Variant
-from .prefix_cache import PrefixCache
+from .prefix_cache import Prefix, PrefixCache, common_length
 from .request import Request
 from .speculation import Speculation
 from .tally import Tally
@@ -23,7 +23,9 @@ WORTH_SHARING = 32  # a request waits for another to read this many tokens that 
 MAX_PASSED = 64  # requests that wait so, and that a later one may pass
 # A step's tokens on a CPU while a stream waits for it. From here on, a larger step is hardly more efficient.
 WATCHED_STEP = 128
+MAX_IDLE_STATES = 16  # of recurrent layers; each is as large as a thousand positions or more
 MAX_LOGITS_BYTES = 64 << 20  # for one request in a step, as its rows are held twice for a moment
+_UNTIL_NEXT_DECODE, _AS_CHECKPOINT = 1, 2  # how long `decode` keeps a token's recurrent state
 
 
 class _Stretch(NamedTuple):
@@ -36,13 +38,14 @@ class _Stretch(NamedTuple):
     n_wanted: int  # the last ones
     n_drafted: int = 0  # the last of those, which are guesses
 
-
-class Prefix(NamedTuple):
-    """Tokens with their cache rows, as `_native.Context` gives and takes them."""
-
-    tokens: list[int]
-    rows: NDArray[np.uint8]
-    lost: NDArray[np.int32]
+    def kept_states(self) -> list[int]:
+        """A wrong guess then costs no replay."""
+        n_sure = len(self.tokens) - self.n_drafted - 1
+        kept = [0] * n_sure + [_UNTIL_NEXT_DECODE] * (self.n_drafted + 1)
+        for n_tokens in self.request.checkpoints:
+            if 0 < n_tokens - self.start <= len(kept):
+                kept[n_tokens - self.start - 1] = _AS_CHECKPOINT
+        return kept
 
 
 class Batcher:
@@ -60,6 +63,7 @@ class Batcher:
         speculation: Speculation | None,
     ) -> None:
         self.plan = plan
+        self._is_recurrent = plan.native.state_bytes > 0
         self._tally = tally
         self._speculation = speculation
         on_cpu = len(plan.network.placement.backends) == 1
@@ -67,6 +71,7 @@ class Batcher:
         self._variant = variant
         self._vocabulary = vocabulary
         self._max_idle = max_idle
+        self.n_reserved = 0  # more idle positions, which their user will come back for
         self._max_rows = max(1, MAX_LOGITS_BYTES // (4 * plan.native.output_width))
         self._cache = PrefixCache(plan.native, plan.n_sequences, n_expendable)
         self._waiting: deque[Request] = deque()
@@ -108,31 +113,21 @@ class Batcher:
     def read_prefix(self, tokens: list[int]) -> Prefix:
         """As much of `tokens` as the cache holds. This and `write_prefix` take the place of a step."""
         self._begin()
-        native = self.plan.native
-        seq_id, n_held = self._cache.longest_match(tokens, ())
-        if seq_id is None or not self._follow_adapters() or self._cache.length(seq_id) < n_held:
-            seq_id = n_held = 0
-        prefix = Prefix(
-            tokens[:n_held], native.read_rows(seq_id, 0, n_held), native.seq_marks(seq_id)[1][:n_held]
-        )
+        prefix = self._cache.read(tokens if self._follow_adapters() else [])
         self._end()
         return prefix
 
     def write_prefix(self, prefix: Prefix) -> None:
         """Put the rows into an idle sequence, if there is room. Else they are computed when needed."""
         self._begin()
-        tokens, native, busy = prefix.tokens, self.plan.native, set(self._running.values())
+        tokens, busy = prefix.tokens, set(self._running.values())
         if (
             self._follow_adapters()
             and len(busy) < self.plan.n_sequences
             and self._cache.longest_match(tokens, busy)[1] < len(tokens) <= self.plan.limit.n_tokens
             and self._free_room(len(tokens)) == len(tokens)
         ):
-            seq_id = self._cache.vacate(busy)
-            positions = np.arange(len(tokens), dtype=np.int32)
-            native.restore_rows(seq_id, positions, prefix.rows, prefix.lost.view(np.uint32).tolist())
-            native.set_tokens(seq_id, tokens)
-            self._cache.extend(seq_id, tokens)
+            self._cache.write(prefix, busy)
         self._end()
 
     def _unread(self, request: Request) -> int:
@@ -144,13 +139,22 @@ class Batcher:
             return
         self._set_back = None
         for request in ended:
+            self._pass_on(request)
             latest = self._running.pop(request)
             self._cache.touch(latest)
         # The sequence that ended last is spared whatever its length: a chat's next turn goes on from it.
         spared = {latest, *self._running.values()}
-        allowed = self._max_idle + sum(map(self._cache.length, spared))
+        allowed = self._max_idle + self.n_reserved + sum(map(self._cache.length, spared))
         while (excess := self.plan.native.token_count - allowed) > 0 and self._cache.trim(excess, spared):
             pass
+        if self._is_recurrent:
+            allowed = MAX_IDLE_STATES + sum(len(self.plan.native.seq_states(seq_id)) for seq_id in spared)
+            while self.plan.native.state_count > allowed and self._cache.trim(self.plan.n_ctx, spared):
+                pass
+
+    def _pass_on(self, request: Request) -> None:
+        if request.successor:
+            self.submit(request.successor)
 
     def _follow_adapters(self) -> bool:
         """Whether the plan has the model's adapters. Requests that began without one also end without it."""
@@ -170,7 +174,10 @@ class Batcher:
         place = 0
         while place < min(len(self._waiting), MAX_PASSED):
             request = self._waiting[place]
-            if request.has_ended() or request in self._running:
+            if request in self._running:
+                del self._waiting[place]
+            elif request.has_ended():
+                self._pass_on(request)
                 del self._waiting[place]
             elif self._running and (len(self._running) == self.plan.n_sequences or request is self._set_back):
                 return
@@ -185,7 +192,12 @@ class Batcher:
                     return
 
     def _start(self, request: Request) -> None:
-        seq_id = self._cache.claim(request.tokens[: request.first_wanted], set(self._running.values()))
+        prefix = request.tokens[: request.first_wanted]
+        n_common = self._cache.branch_point(prefix) if self._is_recurrent else 0
+        seq_id = self._cache.claim(prefix, set(self._running.values()))
+        # It must read again what it has in common, so the next one that branches there need not.
+        if n_common >= self._cache.length(seq_id) + WORTH_SHARING:
+            request.checkpoints.add(n_common)
         self._running[request] = seq_id
         if request.n_reused is None:
             request.n_reused = self._cache.length(seq_id)
@@ -196,6 +208,8 @@ class Batcher:
         for other, seq_id in self._running.items():
             end = self._cache.length(seq_id) + WORTH_SHARING
             if end <= min(other.length, request.first_wanted) and other.tokens[:end] == request.tokens[:end]:
+                if self._is_recurrent:
+                    other.checkpoints.add(common_length(other.tokens, request.tokens[: request.first_wanted]))
                 return True
         return False
 
@@ -307,7 +321,8 @@ class Batcher:
             seq_ids += [seq_id] * len(stretch)
             wanted += [False] * (len(stretch) - n_wanted) + [True] * n_wanted
         table = np.array([tokens, positions, [1] * len(tokens), seq_ids], np.int32)
-        return self.plan.native.decode(table[0], table[1], table[2], table[3], np.array(wanted))
+        kept = [each for stretch in stretches for each in stretch.kept_states()] if self._is_recurrent else []
+        return self.plan.native.decode(table[0], table[1], table[2], table[3], np.array(wanted), kept=kept)
 
     def _give_way(self, error: Exception, n_tokens: int) -> None:
         """After a failed decode the next step tries with less. Only a request that fails alone is failed."""

@@ -2,16 +2,29 @@
 
 import operator
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import compress, count
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .. import _native
 
 MIN_TRIM = 32  # positions; trimming fewer would have to be repeated on every step
 
 
-def _common_length(a: list[int], b: list[int]) -> int:
+def common_length(a: Sequence[int], b: Sequence[int]) -> int:
     return next(compress(count(), map(operator.ne, a, b)), min(len(a), len(b)))
+
+
+class Prefix(NamedTuple):
+    """Tokens with their cache rows and recurrent states, as `_native.Context` gives and takes them."""
+
+    tokens: list[int]
+    rows: NDArray[np.uint8]
+    lost: NDArray[np.int32]
+    states: Sequence[tuple[int, NDArray[np.uint8]]] = ()  # each after so many tokens
 
 
 class PrefixCache:
@@ -46,7 +59,7 @@ class PrefixCache:
             self.drop_unrecorded(seq_id)
 
     def claim(self, prefix: list[int], busy: Collection[int]) -> int:
-        """An idle sequence, made to hold as much of `prefix` as any sequence has."""
+        """An idle sequence, made to hold as much of `prefix` as any sequence can go on from."""
         source, n_shared = self.longest_match(prefix, busy)
         if source is not None and source not in busy and self.length(source) <= n_shared + self._n_expendable:
             target = source  # goes on from where it is, or repeats its last token for the logits
@@ -68,15 +81,34 @@ class PrefixCache:
             # Most sequences fail this quick test, which any that is as good as the best passes.
             if len(held) < n_best or (n_best and held[n_best - 1] != prefix[n_best - 1]):
                 continue
-            n_common = _common_length(held, prefix)
+            n_common = self._context.resumable(seq_id, common_length(held, prefix))
             can_go_on = seq_id not in busy and len(held) <= n_common + self._n_expendable
             if n_common > n_best or (n_common == n_best > 0 and can_go_on):
                 best, n_best = seq_id, n_common
         return best, n_best
 
-    def vacate(self, busy: Collection[int]) -> int:
-        """An idle sequence, emptied."""
-        return self.claim([], busy)
+    def branch_point(self, tokens: list[int]) -> int:
+        """The most that any sequence has in common with them, whether or not it can go on from there."""
+        return max((common_length(held, tokens) for held in self._held.values()), default=0)
+
+    def read(self, tokens: list[int]) -> Prefix:
+        """As much of them as a sequence can go on from."""
+        context = self._context
+        seq_id, n_held = self.longest_match(tokens, ())
+        seq_id = seq_id or 0
+        states = [(n, context.read_state(seq_id, n)) for n, _ in context.seq_states(seq_id) if n <= n_held]
+        rows, lost = context.read_rows(seq_id, 0, n_held), context.seq_marks(seq_id)[1][:n_held]
+        return Prefix(tokens[:n_held], rows, lost, states)
+
+    def write(self, prefix: Prefix, busy: Collection[int]) -> None:
+        """Into an idle sequence."""
+        context, seq_id = self._context, self.claim([], busy)
+        positions = np.arange(len(prefix.tokens), dtype=np.int32)
+        context.restore_rows(seq_id, positions, prefix.rows, prefix.lost.view(np.uint32).tolist())
+        for n_rows, state in prefix.states:
+            context.restore_state(seq_id, n_rows, True, state)
+        context.set_tokens(seq_id, prefix.tokens)
+        self.extend(seq_id, prefix.tokens)
 
     def _least_useful(self, busy: Collection[int]) -> int:
         idle = [seq_id for seq_id in self._held if seq_id not in busy]

@@ -26,6 +26,9 @@ class Request(ABC):
         self.error: Exception | None = None
         self.cancelled = False
         self.is_watched = False  # someone reads it as it is made
+        # After so many tokens, recurrent layers keep their state for later requests that begin alike.
+        self.checkpoints: set[int] = set()
+        self.successor: Request | None = None  # joins the back of the queue when this one has ended
         self.n_reused: int | None = None  # tokens that the cache held when it first ran
 
     @property
@@ -66,6 +69,7 @@ class Evaluation(Request):
             )
         self.logits = np.empty((n_rows, n_vocab), np.float32)
         self._n_filled = 0
+        self.checkpoints.add(len(prompt) - 1)
 
     @property
     def length(self) -> int:

@@ -62,6 +62,7 @@ _DTYPES = {
     "runs": "<i4",
     "row_tokens": "<i4",
     "row_losses": "<i4",
+    "states": "<i4",
     "wanted": "u1",
     "logits": "<f4",
     "embeddings": "<f4",
