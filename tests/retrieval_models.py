@@ -97,7 +97,8 @@ def peer_output(peer, path, text, *options):
         output = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout
         if output.strip().endswith(b"]]"):
             break
-    return json.loads(output)[0]
+    # Not JSON: a reranker's scores are followed by whatever lies after them in memory, which may be NaN.
+    return [float(number) for number in output.strip(b"[]\n ").split(b",")]
 
 
 def write_as_llama_cpp(folder, path, *, drop=()):
