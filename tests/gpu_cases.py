@@ -168,6 +168,28 @@ def test_an_architecture_gives_the_logits_of_transformers(file):
             assert_near(context.logits, logits[end - 1], 0.01)
 
 
+@pytest.mark.parametrize("n_gpu_layers", [-1, 2])
+def test_recurrent_states_in_one_batch_and_in_a_session(tmp_path, n_gpu_layers):
+    file = Path(os.environ["GPU_CASES_MODELS"]) / "qwen35.gguf"
+    on_gpu, on_cpu = (
+        Context(Model(file, **ONE | {"n_gpu_layers": n}), ContextParams(n_seq_max=2))
+        for n in (n_gpu_layers, 0)
+    )
+    ends, batch = [0, 0], Batch(3, 0, 1)
+    # As many tokens, cut another way, are replayed from one recording.
+    for step, seq_ids in enumerate([(0, 0, 1), (0, 1, 1), (1, 1, 1)]):
+        batch.clear()
+        for seq_id in seq_ids:
+            batch.add(IDS[9 * seq_id + ends[seq_id]], ends[seq_id], [seq_id], True)
+            ends[seq_id] += 1
+        if step == 2:
+            on_gpu.save_session_file(tmp_path / "s", [])
+            on_cpu.load_session_file(tmp_path / "s")
+        for context in (on_gpu, on_cpu):
+            context.decode(batch)
+        assert_near(on_gpu.logits, on_cpu.logits, 0.01)
+
+
 def test_an_encoder():
     file = next(Path(os.environ["GPU_CASES_MODELS"]).glob("encoder/*.gguf"))
     texts = ["the cat sat on the mat " * 4, "a", "hello there"]

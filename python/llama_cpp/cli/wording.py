@@ -26,6 +26,7 @@ _PHRASES = {
     "Call embed.": "Run 'llama-cpp embed'.",
     "Call Model.embed, or pass ContextParams(embeddings=True).": "Run 'llama-cpp embed'.",
     "draft='ngram'": "--draft ngram",
+    "Call Model.rerank.": "Use /v1/rerank of 'llama-cpp serve' or 'llama-cpp batch'.",
     "truncate=True": "--truncate",
     "A token id in logit_bias": "A token id in --logit-bias",
 }

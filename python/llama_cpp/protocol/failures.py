@@ -22,6 +22,7 @@ _REWORDINGS = {
     re.escape(TEMPLATE_WAY_OUT): "The model must be opened with another, as by --chat-template-file.",
     r"(?<=raise |Raise )n_ctx|(?<=set )n_ctx": "-c",
     r"Call embed\.": "Use /v1/embeddings.",
+    r"Call Model\.rerank\.": "Use /v1/rerank.",
     r"pass truncate=True": 'set "truncate": true',
     r"^'[^']*\.gguf'": "The model",
 }
