@@ -31,7 +31,9 @@ _JOIN_SPACES = [{"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": ea
 _FALCON = patterns.PRE_TOKENIZERS["falcon"].splits
 
 
-def read_tokenizer_json(path: Path, make: Callable[[], tokenizers.Tokenizer] | None = None) -> Pieces:
+def read_tokenizer_json(
+    path: Path, make: Callable[[], tokenizers.Tokenizer] | None = None, *, is_gemma4: bool = False
+) -> Pieces:
     """`make` builds the tokenizer where `path` is a file of an older kind."""
     tokenizer = _load(path, make or (lambda: tokenizers.Tokenizer.from_str(read_text(path))))
     model = tokenizer["model"]
@@ -48,6 +50,7 @@ def read_tokenizer_json(path: Path, make: Callable[[], tokenizers.Tokenizer] | N
         _refuse(path, "it has no merges")
     else:
         read = _byte_level if any(step["type"] == "ByteLevel" for step in splitters) else _sentencepiece
+        read = _gemma4 if is_gemma4 and read is _sentencepiece else read
     pieces = read(path, model, normalizers, splitters)
     for token in tokenizer["added_tokens"]:
         kind = TokenType.CONTROL if token["special"] else TokenType.USER_DEFINED
@@ -99,7 +102,8 @@ def _byte_level(path: Path, model: _Step, normalizers: list[_Step], splitters: l
     if splits == [*_FALCON[:2], patterns.DIGIT_RUN, _FALCON[2]]:  # its merges never join digits to the rest
         splits = list(_FALCON)
     for name, known in patterns.PRE_TOKENIZERS.items():
-        if _spelled_alike(list(known.splits)) == splits and known.ignore_merges == model["ignore_merges"]:
+        merges_alike = known.merges_make_all or known.ignore_merges == model["ignore_merges"]
+        if _spelled_alike(list(known.splits)) == splits and merges_alike:
             return Pieces(
                 {token: Piece(text, TokenType.NORMAL) for text, token in model["vocab"].items()},
                 {"model": "gpt2", "pre": name, "merges": [" ".join(pair) for pair in model["merges"]]},
@@ -205,6 +209,18 @@ def _sentencepiece(path: Path, model: _Step, normalizers: list[_Step], splitters
         for text, token in vocab.items()
     }
     return Pieces(by_id, {"model": "llama", "pre": "default", "add_space_prefix": adds_space})
+
+
+def _gemma4(path: Path, model: _Step, normalizers: list[_Step], splitters: list[_Step]) -> Pieces:
+    """SentencePiece's spelling, in a kind of GGUF vocabulary that keeps the merges."""
+    if normalizers != [_MARK_SPACES] or splitters not in ([], [_IDLE_SPLIT]) or not model["byte_fallback"]:
+        return _sentencepiece(path, model, normalizers, splitters)
+    by_id = {
+        token: Piece(text, TokenType.BYTE if text in _BYTE_PIECES else TokenType.NORMAL)
+        for text, token in model["vocab"].items()
+    }
+    merges = [" ".join(pair) for pair in model["merges"]]
+    return Pieces(by_id, {"model": "gemma4", "merges": merges, "add_space_prefix": False})
 
 
 def _read_template(path: Path, step: _Step, pieces: Pieces) -> None:

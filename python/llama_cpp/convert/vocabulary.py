@@ -61,7 +61,8 @@ def vocabulary_keys(
 
 def _read_pieces(folder: Path, config: Fields, settings: Fields) -> Pieces:
     if (folder / files.TOKENIZER).exists():
-        pieces = read_tokenizer_json(folder / files.TOKENIZER)
+        is_gemma4 = config.text("model_type", "").startswith("gemma4")
+        pieces = read_tokenizer_json(folder / files.TOKENIZER, is_gemma4=is_gemma4)
     elif (folder / files.SENTENCEPIECE).exists():
         pieces = read_tokenizer_model(folder / files.SENTENCEPIECE)
     elif (folder / files.BPE_MERGES).exists():
@@ -85,7 +86,7 @@ def _read_pieces(folder: Path, config: Fields, settings: Fields) -> Pieces:
         pieces.added[int(number)] = Piece(token.text("content"), kind)
     # Gemma lists its runs of marked spaces as added. They stand for spaces, and merges make them.
     for token_id, piece in list(pieces.added.items()):
-        is_spaces = pieces.keys["model"] == "llama" and set(piece.text) == {"▁"}
+        is_spaces = pieces.keys["model"] in ("llama", "gemma4") and set(piece.text) == {"▁"}
         if is_spaces and token_id in pieces.by_id:
             del pieces.added[token_id]
     return pieces

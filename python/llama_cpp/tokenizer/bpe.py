@@ -1,4 +1,4 @@
-"""Byte-level BPE, on the `tokenizers` library."""
+"""BPE by a list of merges, on the `tokenizers` library."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -30,6 +30,7 @@ _PARTIAL_SUBSTRINGS = 100_000
 _LINEAR_PATTERNS = {r"\s+$": r"(?<!\s)\s+$"}
 # The regex engine gives up, with a panic, after ten million steps back within one match.
 _MAX_RUN = 1_000_000
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _RUN = re.compile(r"\s+|\S+")
 
 
@@ -56,19 +57,15 @@ def _refuse_long_runs(text: str) -> None:
 
 
 class BytePairEncoder:
-    def __init__(self, keys: Keys, table: TokenTable, rules: PreTokenizer) -> None:
-        from tokenizers import Regex, pre_tokenizers
+    """Byte-level. The parts that a vocabulary in another spelling changes come last."""
 
+    _byte_tokens: tuple[str, ...] = ()  # those that spell a character with no token of its own
+
+    def __init__(self, keys: Keys, table: TokenTable, rules: PreTokenizer) -> None:
         self._keys, self._table = keys, table
         self._ids = table.plain_ids()
         self._ignore_merges = rules.ignore_merges
-        patterns = [_LINEAR_PATTERNS.get(pattern, pattern) for pattern in rules.splits]
-        self._splitter = pre_tokenizers.Sequence(
-            [
-                *(pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns),
-                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-            ]
-        )
+        self._splitter = self._make_splitter(rules)
         self._n_calls = 0
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
@@ -84,8 +81,7 @@ class BytePairEncoder:
 
     @lazy
     def _whole(self) -> "tokenizers.Tokenizer":
-        # No word can spell the others, and the library refuses those that are not valid UTF-8.
-        ids = {text: token for text, token in self._ids.items() if text.isprintable()}
+        ids = {text: token for text, token in self._ids.items() if self._can_be_spelled(text)}
         return self._build(ids, self._keys.strings("merges"))
 
     def _partial(self, texts: Sequence[str]) -> "tokenizers.Tokenizer | None":
@@ -93,13 +89,16 @@ class BytePairEncoder:
         if sum(map(len, texts)) > _PARTIAL_CHARACTERS:
             return None
         words = {word for text in texts for word, _ in self._splitter.pre_tokenize_str(text)}
-        if sum(len(word) ** 2 for word in words) // 2 > _PARTIAL_SUBSTRINGS:
+        longest = self._longest(words)
+        if sum(len(word) * min(len(word) // 2, longest) for word in words) > _PARTIAL_SUBSTRINGS:
             return None
-        substrings = set(words)
+        substrings = {*words, *self._byte_tokens}
         for word in words:
             # BPE skips a byte that has no token, and its neighbours can then merge.
             kept = "".join(filter(self._ids.__contains__, word))
-            substrings.update(kept[start:end] for end in range(len(kept) + 1) for start in range(end))
+            substrings.update(
+                kept[start:end] for end in range(len(kept) + 1) for start in range(max(end - longest, 0), end)
+            )
         ids = {text: self._ids[text] for text in substrings if text in self._ids}
         usable = {f"{text[:cut]} {text[cut:]}" for text in ids for cut in range(1, len(text))}
         return self._build(ids, filter(usable.__contains__, self._keys.strings("merges")))
@@ -115,6 +114,47 @@ class BytePairEncoder:
             if left in ids and right in ids and left + right in ids:
                 # The table's own strings, so that the two halves can be freed.
                 pairs.append((texts[ids[left]], texts[ids[right]]))
-        tokenizer = Tokenizer(models.BPE(ids, pairs, ignore_merges=self._ignore_merges))
+        tokenizer = Tokenizer(
+            models.BPE(ids, pairs, ignore_merges=self._ignore_merges, byte_fallback=bool(self._byte_tokens))
+        )
         tokenizer.pre_tokenizer = self._splitter
         return tokenizer
+
+    def _make_splitter(self, rules: PreTokenizer) -> "tokenizers.pre_tokenizers.PreTokenizer":
+        from tokenizers import Regex, pre_tokenizers
+
+        patterns = [_LINEAR_PATTERNS.get(pattern, pattern) for pattern in rules.splits]
+        return pre_tokenizers.Sequence(
+            [
+                *(pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns),
+                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+            ]
+        )
+
+    def _can_be_spelled(self, text: str) -> bool:
+        """By some word. The library refuses a token that is not valid UTF-8."""
+        return text.isprintable()
+
+    def _longest(self, words: set[str]) -> int:
+        """A bound on the length of their tokens."""
+        return max(map(len, words), default=0)
+
+
+class CharacterPairEncoder(BytePairEncoder):
+    """Gemma 4's: the pieces are spelled as SentencePiece's are, and a text is one word."""
+
+    _byte_tokens = tuple(f"<0x{byte:02X}>" for byte in range(256))
+
+    def __init__(self, keys: Keys, table: TokenTable) -> None:
+        super().__init__(keys, table, PreTokenizer(()))
+
+    def _make_splitter(self, rules: PreTokenizer) -> "tokenizers.pre_tokenizers.PreTokenizer":
+        from tokenizers import pre_tokenizers
+
+        return pre_tokenizers.Metaspace("▁", prepend_scheme="never", split=False)
+
+    def _can_be_spelled(self, text: str) -> bool:
+        return not _SURROGATE.search(text)
+
+    def _longest(self, words: set[str]) -> int:
+        return max(map(len, self._ids), default=0)

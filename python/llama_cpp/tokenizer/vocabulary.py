@@ -23,6 +23,7 @@ _BPE = constants.LLAMA_VOCAB_TYPE_BPE
 _WPM = constants.LLAMA_VOCAB_TYPE_WPM
 _UGM = constants.LLAMA_VOCAB_TYPE_UGM
 _VOCAB_TYPES = {"none": _NONE, "no_vocab": _NONE, "llama": _SPM, "gpt2": _BPE, "bert": _WPM, "t5": _UGM}
+_VOCAB_TYPES["gemma4"] = _SPM  # by its spelling; it has merges in place of scores
 _ASCII_WHITESPACE = " \t\n\v\f\r"
 
 
@@ -63,8 +64,8 @@ class Vocabulary:
         if self._model not in _VOCAB_TYPES:
             raise UnsupportedError(
                 f"'{self._file.path}' has a tokenizer of the kind {self._model!r}. "
-                "The known kinds are 'gpt2' (byte-level BPE), 'llama' (SentencePiece), 'bert' (WordPiece) "
-                "and 't5' (Unigram)."
+                "The known kinds are 'gpt2' (byte-level BPE), 'llama' (SentencePiece), 'bert' (WordPiece), "
+                "'t5' (Unigram) and 'gemma4'."
             )
         return _VOCAB_TYPES[self._model]
 
@@ -77,6 +78,8 @@ class Vocabulary:
 
     @lazy
     def nl(self) -> int:
+        if self._model == "gemma4" and "\n" in self._table.ids:
+            return self._table.ids["\n"]
         if self.vocab_type == _SPM:
             return spm.byte_id(self._table, ord("\n"))
         return self._table.ids.get(bpe.NEWLINE, -1) if self.vocab_type == _BPE else -1
@@ -88,7 +91,7 @@ class Vocabulary:
 
     @lazy
     def add_bos(self) -> bool:
-        if self._model == "bert":  # as in llama.cpp, whatever the keys say
+        if self._model in ("bert", "gemma4"):  # as in llama.cpp, whatever the keys say
             return self.bos >= 0
         rules = PRE_TOKENIZERS.get(self._pre) if self._model == "gpt2" else None
         default = rules.add_bos if rules else self._model == "llama"
@@ -257,6 +260,8 @@ class Vocabulary:
     @lazy
     def _encoder(self) -> _Encoder:
         table = self._table
+        if self._model == "gemma4":
+            return bpe.CharacterPairEncoder(self._keys, table)
         if self.vocab_type == _UGM:
             return unigram.UnigramEncoder(self._keys, table, self._scores, self.adds_space_prefix)
         if self.vocab_type == _WPM:
