@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..errors import TEMPLATE_WAY_OUT, ChatTemplateError
 from ..lazy import lazy
 from ..tokenizer import Vocabulary
-from . import fitting, sandbox, syntaxes
+from . import budget, fitting, sandbox, syntaxes
 from .fitting import Message
 from .marks import Marks
 from .tools import Tools, read_tools
@@ -64,14 +64,22 @@ class Program:
     def _run(self, messages: list[Message], tools: Tools, values: dict[str, Any]) -> str:
         values = {"tools": tools.definitions or None, "documents": None, **values, "messages": messages}
         try:
-            return self._template.render(values)
+            return self._render(values)
         except Exception as error:  # A template is a program, and can raise anything.
-            if self.takes_tools and values["tools"] is (tools.definitions or None):
+            if (
+                not isinstance(error, sandbox.SecurityError)
+                and self.takes_tools
+                and values["tools"] is (tools.definitions or None)
+            ):
                 # Some need what a caller may leave out: a description, parameters, or any tools at all.
                 with suppress(Exception):
-                    return self._template.render(values, tools=tools.filled())
+                    return self._render(values | {"tools": tools.filled()})
             reason = self.marks.remove(str(error)) or type(error).__name__
             raise ChatTemplateError(f"The chat template failed on these messages: {reason}") from error
+
+    def _render(self, values: dict[str, Any]) -> str:
+        with budget.limited(values):
+            return self._template.render(values)
 
     def _require_described(self, tools: Tools, messages: list[Message]) -> None:
         if tools.schemas and not self.syntax.has_calls:

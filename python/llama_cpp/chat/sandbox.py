@@ -9,10 +9,22 @@ from jinja2 import Template, TemplateError, TemplateSyntaxError, nodes
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
-__all__ = ["TemplateSyntaxError", "build", "literals", "parse", "rewrite_literals", "variables", "words"]
+from .metering import MeteredEnvironment
+
+MAX_TEMPLATE_LENGTH = 1 << 18  # characters; published ones have under 20,000
+
+__all__ = [
+    "SecurityError",
+    "TemplateSyntaxError",
+    "build",
+    "literals",
+    "parse",
+    "rewrite_literals",
+    "variables",
+    "words",
+]
 
 
 class _Generation(Extension):
@@ -32,6 +44,9 @@ class _Namespace(Namespace):
         Namespace.__init__(self)
         for name, value in dict(*args, **kwargs).items():
             self[name] = value
+
+    def __repr__(self) -> str:
+        return "<Namespace>"  # its contents change, so no measure of their text would hold
 
     def __setitem__(self, name: str, value: Any) -> None:
         if str(name).startswith("_"):
@@ -56,13 +71,19 @@ def _raise_exception(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
-_environment = ImmutableSandboxedEnvironment(
+def strftime_now(pattern: str) -> str:
+    return datetime.now().strftime(pattern)
+
+
+_environment = MeteredEnvironment(
     trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
 )
 _environment.filters["tojson"] = _to_json
+_environment.meter_filters()
+del _environment.globals["lipsum"]
 _environment.globals.update(
     raise_exception=_raise_exception,
-    strftime_now=lambda pattern: datetime.now().strftime(pattern),
+    strftime_now=strftime_now,
     namespace=_Namespace,
     # The class itself would hand out its mutating methods.
     dict=lambda *args, **kwargs: dict(*args, **kwargs),
@@ -70,6 +91,8 @@ _environment.globals.update(
 
 
 def parse(source: str) -> nodes.Template:
+    if len(source) > MAX_TEMPLATE_LENGTH:
+        raise TemplateError(f"it has {len(source):,} characters, and the limit is {MAX_TEMPLATE_LENGTH:,}")
     return _environment.parse(source)
 
 
@@ -98,4 +121,4 @@ def rewrite_literals(tree: nodes.Template, rewrite: Callable[[str], str]) -> Non
 
 
 def build(tree: nodes.Template, constants: Mapping[str, str]) -> Template:
-    return _environment.from_string(tree, globals=dict(constants))
+    return _environment.from_string(_environment.metered(tree), globals=dict(constants))
