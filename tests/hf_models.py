@@ -131,6 +131,18 @@ def randomize(model, seed=0):
                 values.copy_(
                     noise * 0.2 + bool(re.search("norm|ln_", name, re.IGNORECASE) and "bias" not in name)
                 )
+            # Large enough for a sink to take a share, for gpt-oss's clamps to bite, and for a state to last.
+            if name.endswith(("sinks", "gate_up_proj_bias")):
+                values.copy_(noise * 3)
+            elif name.endswith(("A_log", "dt_bias")):
+                values.copy_(noise - 1)
+            elif name.endswith("scale"):
+                values += 1
+            elif name.endswith("q_norm.weight") and model.config.model_type.startswith("gemma4"):
+                values *= 0.2  # its attention has no other scale
+        for name, values in model.named_buffers():
+            if name.endswith("layer_scalar"):
+                values.uniform_(0.5, 1.2, generator=random)
     return model
 
 

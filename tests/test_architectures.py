@@ -50,7 +50,39 @@ QWEN35 = {
     "linear_key_head_dim": 32,
     "linear_value_head_dim": 32,
 }
+YARN = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 64, "rope_theta": 1000.0}
+GPT_OSS = {
+    "model_type": "gpt_oss",
+    "head_dim": 32,
+    "sliding_window": 12,
+    "num_local_experts": 6,
+    "num_experts_per_tok": 2,
+}
+GEMMA4 = {
+    "model_type": "gemma4_text",
+    "head_dim": 32,
+    "global_head_dim": 64,
+    "sliding_window": 12,
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "hidden_size_per_layer_input": 0,
+}
+GEMMA4_LARGE = GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
 IN_BOTH = {
+    "gpt-oss": GPT_OSS | {"rope_parameters": YARN},
+    "gemma4-small": GEMMA4
+    | {
+        "num_hidden_layers": 6,
+        "layer_types": ["sliding_attention", "sliding_attention", "full_attention"] * 2,
+        "num_kv_shared_layers": 3,
+        "use_double_wide_mlp": True,
+        "vocab_size": 400,
+        "vocab_size_per_layer_input": 400,
+        "hidden_size_per_layer_input": 32,
+        "final_logit_softcapping": 4.0,
+    },
+    "gemma4-moe": GEMMA4_LARGE
+    | {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 32},
     "qwen35": QWEN35 | {"tie_word_embeddings": True},
     "qwen35moe": QWEN35
     | QWEN_MOE
@@ -69,7 +101,8 @@ IN_BOTH = {
     "falcon-7b": {"model_type": "falcon"},
     "falcon-40b": {"model_type": "falcon", "new_decoder_architecture": True, "num_kv_heads": 2},
 }
-# llama.cpp has no window in these, always normalizes the experts' shares, and has no biases in Falcon.
+# llama.cpp has no window in these, always normalizes the experts' shares, and has no biases in Falcon. It
+# widens gpt-oss's YaRN to whole pairs, and takes Qwen 3.5's layers only in their usual order and sizes.
 STYLES = IN_BOTH | {
     "mistral-window": {"model_type": "mistral", "sliding_window": 12},
     "phi3-window": PHI3 | {"sliding_window": 12},
@@ -79,6 +112,8 @@ STYLES = IN_BOTH | {
         "sliding_window": 12,
         "max_window_layers": 1,
     },
+    "gpt-oss-published": GPT_OSS | {"rope_parameters": YARN | {"truncate": False}},
+    "gemma4-unified": GEMMA4_LARGE | {"model_type": "gemma4_unified_text"},
     "qwen35-irregular": QWEN35
     | {
         "layer_types": ["full_attention", "linear_attention", "linear_attention", "full_attention"],
@@ -137,13 +172,18 @@ def test_llama_cpp_agrees_on_our_file(saved, peer, tmp_path, style):
         assert_peer_agrees(peer, model, saved(style)[1], tmp_path, tolerance=tolerance)
 
 
-def rewritten(source, target, drop=(), edit=lambda tensors: None):
-    """A copy without the keys that end in `drop`, whose dict of tensors `edit` has changed."""
+def rewritten(source, target, drop=(), edit=lambda tensors: None, counts=None):
+    """A copy without the keys that end in `drop`, whose dict of tensors `edit` has changed.
+
+    `counts` are new integer keys, without the architecture's prefix.
+    """
     reader = gguf.GGUFReader(source)
     writer = gguf.GGUFWriter(target, reader.fields["general.architecture"].contents())
     for name, field in reader.fields.items():
         if not name.startswith("GGUF.") and not name.endswith(("general.architecture", *drop)):
             writer.add_key_value(name, field.contents(), *field.types)
+    for key, count in (counts or {}).items():
+        writer.add_uint32(f"{writer.arch}.{key}", count)
     tensors = {tensor.name: np.array(tensor.data) for tensor in reader.tensors}
     edit(tensors)
     for name, values in tensors.items():
@@ -336,7 +376,10 @@ def test_context_length_need_not_be_the_number_of_learned_positions(saved, state
         model.eval([5] * 513)
 
 
-@pytest.mark.parametrize("style", ["qwen3", "gemma3", "phi3-long", "falcon-40b", "bloom"])
+@pytest.mark.parametrize(
+    "style",
+    ["qwen3", "gemma3", "phi3-long", "falcon-40b", "bloom", "gpt-oss-published", "qwen35", "gemma4-small"],
+)
 def test_a_shift_of_all_positions_changes_no_logits(saved, style):
     with Model(saved(style)[1], **F32_CACHE) as model, Context(model, ContextParams(**F32_CACHE)) as context:
         context.eval(IDS[:-1], 0)

@@ -31,12 +31,16 @@ class Layers:
     def norm(self, x: Tensor, name: str) -> Tensor:
         return self.g.norm(x, self.w(name, x.shape[-1]), self.w.bias(name, x.shape[-1]), self.hp.eps)
 
-    def qkv(self, x: Tensor, n_query_heads: int | None = None) -> list[Tensor]:
+    def qkv(
+        self, x: Tensor, n_query_heads: int | None = None, *, may_lack_values: bool = False
+    ) -> list[Tensor]:
         """Queries, keys and values, each (tokens, heads, head size), from one matrix or from three."""
         d_q, d_kv = (n * self.hp.head_size for n in (n_query_heads or self.hp.n_head, self.hp.n_head_kv))
         if self.w.shape("attn_qkv"):
             joined = self.linear(x, "attn_qkv", d_q + 2 * d_kv)
             parts = [joined[:, :d_q], joined[:, d_q : d_q + d_kv], joined[:, d_q + d_kv :]]
+        elif may_lack_values and not self.w.shape("attn_v"):  # the keys serve as both
+            parts = [self.linear(x, "attn_q", d_q), *[self.linear(x, "attn_k", d_kv)] * 2]
         else:
             parts = [self.linear(x, f"attn_{part}", n) for part, n in (("q", d_q), ("k", d_kv), ("v", d_kv))]
         return [self.g.heads(part, self.hp.head_size) for part in parts]

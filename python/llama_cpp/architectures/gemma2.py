@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 # What conversion has multiplied the queries by. A LoRA update of them needs the same.
 FOLDED_SCALE = "attention.folded_query_scale"
 _N_LAYERS_27B = 46
+NORMS = {
+    "attn_norm": "input_layernorm",
+    "post_attention_norm": "post_attention_layernorm",
+    "ffn_norm": "pre_feedforward_layernorm",
+    "post_ffw_norm": "post_feedforward_layernorm",
+}
 
 
 def implied_scale(hp: Hyperparams, n_layers_27b: int) -> float:
@@ -38,9 +44,13 @@ def run_layers(
         x = x + blk.rms_norm(blk.linear(h, "attn_output", hp.n_embd), "post_attention_norm")
         h = blk.gated(blk.rms_norm(x, "ffn_norm"), g.gelu)
         x = g.layer_output(x + blk.rms_norm(h, "post_ffw_norm"), i)
+    return capped_logits(model, x, table, usual_cap)
+
+
+def capped_logits(model: Layers, x: Tensor, table: Tensor, usual_cap: float) -> Tensor:
     logits = model.logits(model.rms_norm(x, "output_norm"), table)
-    cap = hp.read("final_logit_softcapping", float, usual_cap)
-    return g.tanh(logits * (1 / cap)) * cap if cap else logits
+    cap = model.hp.read("final_logit_softcapping", float, usual_cap)
+    return model.g.tanh(logits * (1 / cap)) * cap if cap else logits
 
 
 def forward(g: ModelGraph, hp: Hyperparams, w: Weights) -> Tensor:
@@ -76,16 +86,10 @@ def read_config(c: "Checkpoint") -> Hyperparams:
 
 
 def map_layout(c: TensorMap, hp: Hyperparams, edit_q: Edit | None = None) -> None:
-    norms = {
-        "attn_norm": "input_layernorm",
-        "post_attention_norm": "post_attention_layernorm",
-        "ffn_norm": "pre_feedforward_layernorm",
-        "post_ffw_norm": "post_feedforward_layernorm",
-    }
     c.embedding_and_output("model.embed_tokens", "lm_head", hp.n_vocab, hp.n_embd)
     c.copy("output_norm", "model.norm", hp.n_embd, edit=add_one)
     for i in range(hp.n_layer):
-        for name, source in norms.items():
+        for name, source in NORMS.items():
             c.copy(f"blk.{i}.{name}", f"model.layers.{i}.{source}", hp.n_embd, edit=add_one)
         map_attention(c, hp, i, edit_q)
         map_gated(c, hp, i)

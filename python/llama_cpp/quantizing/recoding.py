@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import _native
-from ..constants import GGML_TYPE_F32
+from ..constants import GGML_TYPE_F32, GGML_TYPE_MXFP4
 from ..errors import ArgumentError, ModelFileError
 from ..gguf_file import GGUFFile, has_small_super_blocks, stored_type
 from ..safe_files import explained
@@ -73,6 +73,9 @@ def _changed_types(file: GGUFFile, params: ModelQuantizeParams, has_importance: 
     )
     if not params.quantize_output_tensor:
         types.pop(OUTPUT, None)
+    if not params.allow_requantize:  # gpt-oss's experts were trained as MXFP4, and have no finer source
+        experts = [name for name, info in file.tensors.items() if len(info.shape) == 3]
+        types |= {name: GGML_TYPE_MXFP4 for name in experts if file.tensors[name].type == GGML_TYPE_MXFP4}
     changed: dict[str, int] = {name: kind for name, kind in types.items() if kind != file.tensors[name].type}
     for name in changed:
         file.require_decoder(name)
