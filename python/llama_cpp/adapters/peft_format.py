@@ -39,6 +39,7 @@ class _Targets:
         self._experts: list[str] = []
         self._fixed: set[str] = set()
         self._ignored: list[str] = []
+        self._is_causal = architecture.is_causal
         if architecture.map_tensors is None:
             raise UnsupportedError(
                 f"The architecture {architecture.name!r} has no map of transformers' names, so "
@@ -76,7 +77,8 @@ class _Targets:
         return False  # the forms differ only in their norms, which have no updates
 
     def ignore(self, *patterns: str) -> None:
-        self._ignored += patterns
+        if self._is_causal:  # an encoder's ignored heads may be what its adapter was trained for
+            self._ignored += patterns
 
     def is_left_out(self, name: str) -> bool:
         """Whether it is of a part that conversion drops, such as a vision tower, which text never meets."""
