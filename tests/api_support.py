@@ -45,8 +45,8 @@ def script(monkeypatch, tokens):
 class Spy:
     """Stands in front of a model's shared native context, and records each decode that succeeds."""
 
-    def __init__(self, model):
-        batcher = model._loaded().scheduler._open()
+    def __init__(self, model, scheduler=None):
+        batcher = (scheduler or model._loaded().scheduler)._open()
         self.native = batcher.plan.native
         self.batches = []  # (seq_ids, positions, wanted)
         self.peak = 0
@@ -56,9 +56,9 @@ class Spy:
     def __getattr__(self, name):
         return getattr(self.native, name)
 
-    def decode(self, tokens, positions, seq_counts, seq_ids, wanted):
+    def decode(self, tokens, positions, seq_counts, seq_ids, wanted, **options):
         self.before_decode(tokens.tolist())
-        logits = self.native.decode(tokens, positions, seq_counts, seq_ids, wanted)
+        logits = self.native.decode(tokens, positions, seq_counts, seq_ids, wanted, **options)
         self.batches.append((seq_ids.tolist(), positions.tolist(), wanted.tolist()))
         self.peak = max(self.peak, self.native.token_count)
         return logits

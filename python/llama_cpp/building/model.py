@@ -109,8 +109,8 @@ class ModelGraph(Ops):
     ) -> Tensor:
         """Attention over the cache, which `k` and `v` join. Gives (tokens, n_head * head_size).
 
-        A call with the very `k`, `v` and `window` of an earlier one shares its cache. A head's sink is a score
-        that joins its softmax, and has no value.
+        A call with the very `k`, `v` and `window` of an earlier one shares its cache. A head's sink is a
+        score that joins its softmax, and has no value.
         """
         mixed = self._apply(
             self._native.attention,
@@ -140,10 +140,10 @@ class ModelGraph(Ops):
     ) -> Tensor:
         """A recurrent layer, whose state is in the cache. Gives (tokens, heads, value size).
 
-        A row of `x` has all queries, all keys, and a value for each head. Head h has key head `h % n_key_heads`.
-        Each column is convolved with its row of `taps` and goes through SiLU, and q and k get length 1. Then
-        `S *= exp(rate * softplus(step))`, `S += outer(k, v - k @ S) * sigmoid(strength)`, and the result is
-        `q @ S / sqrt(key_size)`.
+        A row of `x` has all queries, all keys, and a value for each head. Head h has the key head
+        `h % n_key_heads`. Each column is convolved with its row of `taps` and goes through SiLU, and q and k
+        get length 1. Then `S *= exp(rate * softplus(step))`, `S += outer(k, v - k @ S) * sigmoid(strength)`,
+        and the result is `q @ S / sqrt(key_size)`.
         """
         return self._apply(
             self._native.gated_delta,

@@ -40,16 +40,21 @@ def find_runs(cache: _native.Context) -> list[Run]:
 
 
 def n_stored_bytes(cache: _native.Context) -> int:
-    return cache.token_count * (4 + cache.bytes_per_token)
+    return cache.token_count * (4 + cache.bytes_per_token) + len(_states(cache)) * cache.state_bytes
+
+
+def _states(cache: _native.Context) -> list[tuple[int, int, bool]]:
+    """Each recurrent state's sequence, the rows before it, and whether it is a checkpoint."""
+    return [(seq_id, *state) for seq_id in cache.seq_ids() for state in cache.seq_states(seq_id)]
 
 
 def _pieces(cache: _native.Context, n_rows: int) -> Iterator[tuple[int, int]]:
-    step = max(1, PIECE_BYTES // cache.bytes_per_token)
+    step = max(1, PIECE_BYTES // max(1, cache.bytes_per_token))
     return ((start, min(step, n_rows - start)) for start in range(0, n_rows, step))
 
 
 def dump(cache: _native.Context, runs: list[Run]) -> Iterator[NDArray[Any]]:
-    """For each stored run, its positions and then its rows."""
+    """For each stored run, its positions and then its rows. Then the states."""
     positions = {
         seq_id: cache.seq_rows(seq_id)[0] for seq_id in {run.seq_id for run in runs if run.source == STORED}
     }
@@ -58,16 +63,19 @@ def dump(cache: _native.Context, runs: list[Run]) -> Iterator[NDArray[Any]]:
             yield positions[seq_id][first_row : first_row + n_rows]
             for start, count in _pieces(cache, n_rows):
                 yield cache.read_rows(seq_id, first_row + start, count)
+    for seq_id, n_rows, _ in _states(cache):
+        yield cache.read_state(seq_id, n_rows)
 
 
 def marks(cache: _native.Context, *, keeps_tokens: bool) -> dict[str, NDArray[Any]]:
-    """With windows: what each row of each run can be computed again from, and which layers have freed it."""
-    if not cache.has_windows or not cache.seq_ids():
+    """With windows or states: what each row can be computed again from, and which layers have freed it."""
+    if not (cache.has_windows or cache.state_bytes) or not cache.seq_ids():
         return {}
     tokens, lost = np.concatenate(
         [cache.seq_marks(seq_id) for seq_id in cache.seq_ids()], axis=1, dtype="<i4"
     )
-    return {"row_tokens": tokens, "row_losses": lost} if keeps_tokens else {"row_losses": lost}
+    arrays = {"row_tokens": tokens, "row_losses": lost} if keeps_tokens else {"row_losses": lost}
+    return arrays | {"states": np.array(_states(cache), "<i4")} if cache.state_bytes else arrays
 
 
 def restore(cache: _native.Context, runs: list[Run], arrays: dict[str, NDArray[Any]], reader: Reader) -> None:
@@ -81,6 +89,8 @@ def restore(cache: _native.Context, runs: list[Run], arrays: dict[str, NDArray[A
         for start, count in _pieces(cache, n_rows):
             rows, piece = reader.read("u1", count * cache.bytes_per_token), slice(start, start + count)
             cache.restore_rows(seq_id, positions[piece], rows, own_lost[piece].tolist())
+    for seq_id, n_rows, is_checkpoint in arrays.get("states", np.empty(0, "<i4")).reshape(-1, 3).tolist():
+        cache.restore_state(seq_id, n_rows, bool(is_checkpoint), reader.read("u1", cache.state_bytes))
     for seq_id in cache.seq_ids():
         own_tokens, tokens = np.split(tokens, [cache.seq_length(seq_id)])
         cache.set_tokens(seq_id, own_tokens.tolist())
