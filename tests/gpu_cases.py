@@ -168,6 +168,13 @@ def test_an_architecture_gives_the_logits_of_transformers(file):
             assert_near(context.logits, logits[end - 1], 0.01)
 
 
+def test_a_shared_cache_serves_layers_on_two_devices():
+    file = Path(os.environ["GPU_CASES_MODELS"]) / "gemma4-small.gguf"
+    wanted = np.load(file.with_suffix(".npz"))
+    model = Model(file, **ONE | {"n_gpu_layers": 1})
+    assert_near(model.eval(wanted["ids"].tolist()), wanted["logits"][-1], 0.01)
+
+
 @pytest.mark.parametrize("n_gpu_layers", [-1, 2])
 def test_recurrent_states_in_one_batch_and_in_a_session(tmp_path, n_gpu_layers):
     file = Path(os.environ["GPU_CASES_MODELS"]) / "qwen35.gguf"
