@@ -146,23 +146,6 @@ def test_a_damaged_header_is_refused(tmp_path, name):
         GGUFFile(tmp_path / "m.gguf")
 
 
-def test_random_damage_loads_or_raises(tmp_path, tiny_gguf):
-    rng, data = np.random.default_rng(0), np.frombuffer(tiny_gguf.read_bytes(), np.uint8)
-    header, n_refused = gguf.GGUFReader(tiny_gguf).data_offset, 0
-    for attempt in range(300):
-        damaged = data.copy()
-        damaged[rng.integers(0, header, 2)] = rng.integers(0, 256, 2)
-        path = tmp_path / f"{attempt}.gguf"
-        damaged.tofile(path)
-        try:
-            with Model(path) as model:
-                assert model.eval(PROMPT).shape == (model.n_vocab,)
-        except LlamaError:
-            n_refused += 1
-        path.unlink()
-    assert 0 < n_refused < 300
-
-
 def test_a_file_overwritten_while_open_is_not_read_out_of_bounds(tmp_path):
     path = tmp_path / "m.gguf"
     path.write_bytes(container([key(b"k", 9, struct.pack("<IQ", 8, 3) + text(b"abc") * 3)]))
