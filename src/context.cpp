@@ -42,10 +42,15 @@ void Context::decode(const Batch &batch, bool rewind, float *result, ggml_contro
         }
         transaction.commit();
     }
-    for (const auto &[id, prompt_end] : admitted_) {
-        if (prompt_end) cache_.set_checkpoint(id);
-        cache_.free_unseen(id);
+    for (const Admitted &each : admitted_) {
+        if (each.prompt_end) cache_.set_checkpoint(each.id);
+        cache_.free_unseen(each.id);
     }
+}
+
+const Context::Admitted &Context::admitted(int32_t id) const {
+    return *std::partition_point(admitted_.begin(), admitted_.end(),
+                                 [&](const Admitted &each) { return each.id < id; });
 }
 
 void Context::replay(int32_t id, size_t n_rows, const ggml_control &control) {
@@ -169,9 +174,12 @@ void Context::admit(const Batch &batch, bool rewind, KvCache::Transaction &trans
     admitted_.clear();
     for (const auto &[id, end] : ends) {
         cache_.check_length(id, end.n_rows);
-        // A short run whose logits are all wanted is a draft. The rows kept before a window serve its rewind.
-        const bool is_draft = end.n_new == end.n_wanted && end.n_new <= kPageRows;
-        admitted_.emplace_back(id, end.n_new > 1 && !is_draft ? end.n_rows : 0);
+        // A short run that goes on from others, and whose logits are all wanted, is a draft. The state before
+        // it and the rows kept before a window serve its rewind.
+        const size_t start = end.n_rows - end.n_new;
+        const bool is_draft =
+            start > 0 && end.n_new > 1 && end.n_new == end.n_wanted && end.n_new <= kPageRows;
+        admitted_.push_back({id, end.n_new > 1 && !is_draft ? end.n_rows : 0, is_draft ? start : 0});
     }
 }
 
@@ -190,11 +198,9 @@ void Context::add_segment(int32_t id, size_t first_row) {
 // The token is its sequence's last row so far.
 int32_t Context::state_after(const Batch &batch, size_t token, int32_t id, bool ends_segment) {
     const size_t n_rows = cache_.sequence(id).rows.size();
-    const Keep keep =
-        !batch.kept.empty() ? batch.kept[token]
-        : ends_segment && std::binary_search(admitted_.begin(), admitted_.end(), std::pair(id, n_rows))
-            ? Keep::kAsCheckpoint
-            : Keep::kNot;
+    const Keep keep = !batch.kept.empty()                 ? batch.kept[token]
+                      : n_rows == admitted(id).prompt_end ? Keep::kAsCheckpoint
+                                                          : Keep::kNot;
     return ends_segment || keep != Keep::kNot ? cache_.add_state(id, n_rows, keep == Keep::kAsCheckpoint)
                                               : GGML_NONE;
 }
@@ -261,8 +267,11 @@ size_t Context::decode_piece(const Batch &batch, size_t begin, size_t end, float
 
     run_piece(result, control);
 
-    for (size_t i = 0; i < segments_.size(); i++)
-        cache_.pass_states(segment_ids_[i], static_cast<size_t>(segments_[i].first_row));
+    for (size_t i = 0; i < segments_.size(); i++) {
+        const size_t draft_start = batch.kept.empty() ? admitted(segment_ids_[i]).draft_start : 0;
+        cache_.pass_states(segment_ids_[i],
+                           draft_start ? draft_start - 1 : static_cast<size_t>(segments_[i].first_row));
+    }
     for (const int32_t id : batch.sequences(begin)) {
         if (id == owner(begin)) continue;
         const size_t n_held = cache_.sequence(id).rows.size();

@@ -35,6 +35,11 @@ public:
     // what it holds from that token's position on. A failure leaves the cache as it was.
     void decode(const Batch &batch, bool rewind, float *result, ggml_control control);
 
+    // Computes now what the sequence's next token would need again, since an edit is about to rule that out.
+    void catch_up(int32_t id, const ggml_control &control) {
+        replay(id, cache_.sequence(id).rows.size(), control);
+    }
+
     // `target` keeps its first n_kept rows, and then gets those of `source`.
     void share(int32_t source, size_t first_row, size_t n_rows, int32_t target, size_t n_kept);
     // Appends rows that KvCache::read_row gave.
@@ -48,6 +53,13 @@ private:
         bool sees_ahead;
     };
 
+    // Rows are counted from the sequence's first, and 0 is none.
+    struct Admitted {
+        int32_t id;
+        size_t prompt_end, draft_start;
+    };
+
+    const Admitted &admitted(int32_t id) const;
     Planned plan(const Pass &pass) const;
     void check_next_position(int32_t id, int32_t position) const;
     void admit(const Batch &batch, bool rewind, KvCache::Transaction &transaction,
@@ -72,8 +84,7 @@ private:
     std::vector<float> embeddings_;
     std::vector<ggml_segment> segments_;
     std::vector<const int32_t *> page_lists_;
-    // Each sequence of the batch in order, and where its prompt ends, or 0 if it gets none.
-    std::vector<std::pair<int32_t, size_t>> admitted_;
+    std::vector<Admitted> admitted_;  // each sequence of the batch, in order
 };
 
 }  // namespace llama_cpp

@@ -156,6 +156,7 @@ public:
     void drop_state(int32_t id, size_t n_rows) noexcept;
     // A run has gone on from n_rows. Of the states up to there, only a few checkpoints stay.
     void pass_states(int32_t id, size_t n_rows) noexcept;
+    void copy_state(int32_t source, size_t source_rows, int32_t id, size_t n_rows, bool is_checkpoint);
     void read_state(int32_t id, size_t n_rows, uint8_t *bytes) const;
     void write_state(int32_t id, size_t n_rows, bool is_checkpoint, const uint8_t *bytes);
 

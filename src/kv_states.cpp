@@ -72,6 +72,15 @@ void KvCache::share_state(const State &state, size_t n_rows, Sequence &to) {
     states_.hold(state.id);
 }
 
+void KvCache::copy_state(int32_t source, size_t source_rows, int32_t id, size_t n_rows, bool is_checkpoint) {
+    const int32_t state = state_at(source, source_rows);
+    const Sequence &own = sequence(id);
+    if (state == GGML_NONE || n_rows > own.rows.size() || n_rows <= resumable(id, SIZE_MAX))
+        throw std::invalid_argument(
+            "A shared state follows one of its sequence's rows, and its other states.");
+    share_state({source_rows, state, is_checkpoint}, n_rows, open(id));
+}
+
 void KvCache::read_state(int32_t id, size_t n_rows, uint8_t *bytes) const {
     check(ggml_cache_read_state(store_, state_at(id, n_rows), bytes));
 }

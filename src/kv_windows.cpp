@@ -84,13 +84,13 @@ std::pair<size_t, size_t> KvCache::rows_to_replay(int32_t id, size_t n_rows) con
     for (size_t earlier; (earlier = resumable(id, missed_from(begin).first)) < begin;) begin = earlier;
     for (size_t row = begin; row < end; row++) {
         if (rows[row].token != kNoToken) continue;
-        throw std::invalid_argument("Sequence " + std::to_string(id) + " cannot go on from " +
-                                    std::to_string(n_rows) + " tokens. The model's " +
-                                    (has_states() ? "recurrent layers have no state"
-                                                  : "window layers have freed what they would see") +
-                                    " there, and it cannot be computed "
-                                    "again after a shift, a removal, embeddings or another adapter. Clear "
-                                    "the sequence, and decode it anew.");
+        const char *lack =
+            has_states() ? "recurrent layers have no state" : "window layers have freed what they would see";
+        throw std::invalid_argument(
+            "Sequence " + std::to_string(id) + " cannot go on from " + std::to_string(n_rows) +
+            " tokens. The model's " + lack +
+            " there, and it cannot be computed again after a shift, a removal, a partial copy, "
+            "embeddings, non-causal attention or another adapter. Clear the sequence, and decode it anew.");
     }
     return {begin, end};
 }

@@ -35,7 +35,7 @@ def hybrid(isa=None, windows=(None, 40), **options):
     def recurrent(x):
         mixed = g.mul_mat(rng.standard_normal((56, 32)) / 4, g.rms_norm(x))
         constants = {"taps": rng.standard_normal((52, 4)), "rates": [-0.002, -0.5]}
-        h = g.gated_delta(
+        h = g._gated_delta(
             mixed[:, :52], mixed[:, 52:54], mixed[:, 54:], n_key_heads=1, key_size=10, **constants
         )
         return x + g.rms_norm(h).reshape(*x.shape)
@@ -95,6 +95,17 @@ def test_a_rewind_replays_from_the_last_prompt(whole):
     assert_array_equal(read(context, 320, 310), expected[310:])
     with pytest.raises(ArgumentError, match="recurrent layers have no state"):
         read(context, 300, 299)
+
+
+def test_a_draft_keeps_the_state_before_it():
+    context, expected = hybrid(windows=(None,)), read(hybrid(windows=(None,)), 43)
+    read(context, 10)
+    for position in range(10, 40):
+        read(context, position + 1, position)
+    context.set_tokens(0, [])
+    decode(context, [*TOKENS[40:42], 7, 7], range(40, 44))
+    assert context.seq_states(0) == [(10, True), (40, False), (44, False)]
+    assert_array_equal(read(context, 43, 42), expected[42:])
 
 
 def test_a_failed_decode_leaves_the_state_as_it_was(whole):
@@ -178,6 +189,31 @@ def test_a_session_holds_the_states(reference, tmp_path):
         assert_array_equal(second.logits, straight(reference, [*TOKENS[:n_past], 5]))
 
 
+def test_a_session_stores_a_shared_state_once(reference, tmp_path):
+    first, second = (Context(reference, ContextParams(n_seq_max=9)) for _ in range(2))
+    first.eval(TOKENS[:5], 0)
+    for seq_id in range(1, 9):
+        first.kv_cache_seq_cp(0, seq_id, 0, -1)
+    first.save_session_file(tmp_path / "s", [])
+    second.load_session_file(tmp_path / "s")
+    native = second._open_plan().native
+    assert (native.state_count, native.seq_states(8)) == (1, [(5, True)])
+    assert (tmp_path / "s").stat().st_size < 2 * native.state_bytes
+
+
+def test_a_rewind_may_be_followed_by_a_shift(reference):
+    logits = []
+    for n_read in (150, 200):
+        context = Context(reference)
+        context.eval(TOKENS[:n_read], 0)
+        context.kv_cache_seq_rm(0, 150, -1)
+        context.kv_cache_seq_rm(0, 4, 54)
+        context.kv_cache_seq_add(0, 54, -1, -50)
+        context.eval([5], 100)
+        logits.append(context.logits)
+    assert_array_equal(*logits)
+
+
 @pytest.mark.parametrize("thinks", [False, True])
 @pytest.mark.parametrize("is_published", [False, True])
 def test_a_second_chat_turn_reads_only_the_new_tokens(qwen35, reference, request, thinks, is_published):
@@ -242,6 +278,13 @@ def test_wrong_guesses_need_no_replay(qwen35, reference):
     assert [each.tokens for each in model.generate(prompts, max_tokens=60, seed=1)] == expected
     tally = model._loaded().scheduler.tally
     assert 0 < tally.n_guessed < tally.n_drafted
+
+
+def test_guesses_give_way_where_their_states_do_not_fit(qwen35, reference):
+    expected = plain_loop(reference, [5, 6], 40, seed=1)
+    model, spy = spied(qwen35, draft=oracle([[5, 6, *expected]]))
+    spy.set_limits(64, 64, 64 * spy.bytes_per_token + 4 * spy.state_bytes)
+    assert model.generate([5, 6], max_tokens=40, seed=1).tokens == expected
 
 
 def test_a_recurrent_model_may_be_the_draft(qwen35, reference, monkeypatch):

@@ -313,6 +313,15 @@ class Context:
     def seq_states(self, seq_id: int) -> list[tuple[int, bool]]:
         """The rows before each state, and whether it is a checkpoint."""
 
+    def state_id(self, seq_id: int, n_rows: int) -> int:
+        """The same in all the sequences that share it."""
+
+    def copy_state(
+        self, source: int, source_rows: int, seq_id: int, n_rows: int, is_checkpoint: bool
+    ) -> None: ...
+    def catch_up(self, seq_id: int) -> None:
+        """Replay now what the sequence's next token would need."""
+
     def read_state(self, seq_id: int, n_rows: int) -> NDArray[np.uint8]: ...
     def restore_state(
         self, seq_id: int, n_rows: int, is_checkpoint: bool, state: NDArray[np.uint8]

@@ -146,13 +146,16 @@ class Placement:
 
     def cache_room(self, offload_kqv: bool) -> CacheRoom:
         """For a cache of all layers, as far as the device that would be full first allows."""
-        n_layer, rooms = self._sizes.n_layer, []
-        for backend, n in (self._layer_counts() if offload_kqv else {self.cpu: n_layer}).items():
+        parts: Counter[_native.Backend] = Counter()
+        for layer, n_bytes in enumerate(self._sizes.cache if offload_kqv else ()):
+            parts[self._homes.get(layer, self.cpu)] += n_bytes
+        parts, rooms = +parts or Counter([self.cpu]), []
+        for backend, part in parts.items():
             if backend is self.cpu:
                 memory, shares = _native.memory_limit(), (MEMORY_SHARE, PAGE_SLACK_SHARE)
             else:
                 gpu = gpus.describe(self._cache_gpus[backend])
                 memory = min(_spare_bytes(gpu), gpu.most_cache_bytes)
                 shares = GPU_CACHE_SHARE, 1 - GPU_CACHE_SHARE
-            rooms.append([int(share * memory * n_layer / n) for share in shares])
+            rooms.append([int(share * memory * parts.total() / part) for share in shares])
         return CacheRoom(*map(min, zip(*rooms, strict=True)))

@@ -12,6 +12,7 @@ from .constants import LLAMA_POOLING_TYPE_NONE, LLAMA_POOLING_TYPE_UNSPECIFIED, 
 from .description import architecture_keys
 from .network import MAX_WHOLE_TEXT, Network
 from .params import ContextParams, thread_counts
+from .placement import STATE_COPIES
 from .rope import in_force
 from .variant import Adapter, Variant
 
@@ -79,10 +80,12 @@ class Plan:
         self.native = _compile(network, params, network.describe(self.rope, variant, params.n_ctx))
         self._variant: Variant | None = variant
         room = network.placement.cache_room(params.offload_kqv)
-        self.n_affordable = max(1, min(room.n_bytes // max(1, self.native.bytes_per_token), INT32_MAX))
+        for_states = STATE_COPIES * self.native.state_bytes  # which placing the layers has left room for
+        for_rows = max(room.n_bytes - for_states, room.n_bytes // 8)
+        self.n_affordable = max(1, min(for_rows // max(1, self.native.bytes_per_token), INT32_MAX))
         self.n_ctx = params.n_ctx or min(n_sequences * hyperparams.n_ctx_train, self.n_affordable)
         self.limit = _limit(network, params.n_ctx, self.n_ctx)
-        n_bytes = self.n_ctx * self.native.bytes_per_token + room.slack_bytes
+        n_bytes = self.n_ctx * self.native.bytes_per_token + for_states + room.slack_bytes
         self.native.set_limits(self.n_ctx, self.limit.n_tokens, n_bytes)
 
     @property

@@ -59,6 +59,11 @@ public:
         return rows;
     }
 
+    void catch_up(int32_t id) {
+        const Owned<bool> busy = occupy();
+        interruptibly(1, [&](const ggml_control &control) { context_.catch_up(id, control); });
+    }
+
     // For edits that may copy many rows.
     template <class Edit>
     void edit(const Edit &call) {
@@ -205,6 +210,14 @@ void bind_context(py::module_ &module) {
         .def_property_readonly("state_count", [](Self &self) { return self.cache().state_count(); })
         .def("resumable",
              [](Self &self, int32_t id, size_t n_rows) { return self.cache().resumable(id, n_rows); })
+        .def("state_id",
+             [](Self &self, int32_t id, size_t n_rows) { return self.cache().state_at(id, n_rows); })
+        .def("copy_state",
+             [](Self &self, int32_t source, size_t source_rows, int32_t id, size_t n_rows,
+                bool is_checkpoint) {
+                 self.cache().copy_state(source, source_rows, id, n_rows, is_checkpoint);
+             })
+        .def("catch_up", &Self::catch_up)
         .def("seq_states", &Self::seq_states)
         .def("read_state", &Self::read_state)
         .def("restore_state", &Self::restore_state)

@@ -54,7 +54,7 @@ def _recur(blk: Layers, x: Tensor, sizes: _Delta) -> Tensor:
     g, w, n, (d_qk, d_v) = blk.g, blk.w, sizes.n_heads, sizes.widths
     qkv, gate = blk.linear(x, "attn_qkv", d_qk + d_v), blk.linear(x, "attn_gate", d_v)
     steps, strengths = blk.linear(x, "ssm_alpha", n), blk.linear(x, "ssm_beta", n)
-    h = g.gated_delta(
+    h = g._gated_delta(
         qkv,
         steps + w.array("ssm_dt.bias", n),
         strengths,

@@ -126,7 +126,7 @@ class ModelGraph(Ops):
         )
         return mixed.reshape(TOKENS, -1)
 
-    def gated_delta(
+    def _gated_delta(
         self,
         x: Tensor,
         steps: Tensor,

@@ -1,11 +1,21 @@
 """The cache calls of `Context`. A range of positions is [p0, p1), and a negative bound is open."""
 
+from contextlib import suppress
+
+from .. import _native
 from ..arguments import INT32_MAX, integer
+from ..errors import ArgumentError
 from .base import ContextBase
 
 
 def _bounds(p0: int, p1: int) -> tuple[int, int]:
     return integer("p0", p0, -INT32_MAX), integer("p1", p1, -INT32_MAX)
+
+
+def _before_edit(native: _native.Context, seq_id: int) -> None:
+    """After a rewind, window and recurrent layers need a replay, which edited rows could no longer give."""
+    with suppress(ArgumentError):  # they were edited before, and the next decode says so
+        native.catch_up(seq_id)
 
 
 class Cache(ContextBase):
@@ -25,8 +35,13 @@ class Cache(ContextBase):
     def kv_cache_seq_rm(self, seq_id: int, p0: int, p1: int) -> None:
         """Drop the positions in [p0, p1). A negative id is every sequence, and a negative bound is open."""
         seq_id = integer("seq_id", seq_id, -INT32_MAX, self._max_seq_id)
+        p0, p1 = _bounds(p0, p1)
         with self._lock:
-            self._open_plan().native.seq_rm(seq_id, *_bounds(p0, p1))
+            native = self._open_plan().native
+            for each in native.seq_ids() if seq_id < 0 else [seq_id]:
+                if max(p0, 0) < p1 <= native.seq_pos_max(each):
+                    _before_edit(native, each)
+            native.seq_rm(seq_id, p0, p1)
 
     def kv_cache_seq_cp(self, seq_id_src: int, seq_id_dst: int, p0: int, p1: int) -> None:
         """Add the source's positions in [p0, p1) to what the destination holds."""
@@ -55,8 +70,11 @@ class Cache(ContextBase):
         self._move(seq_id, p0, p1, integer("d", d, 1), 0)
 
     def _move(self, seq_id: int, p0: int, p1: int, divisor: int, delta: int) -> None:
+        seq_id, (p0, p1) = self._seq_id(seq_id), _bounds(p0, p1)
         with self._lock:
-            self._open_plan().native.seq_move(self._seq_id(seq_id), *_bounds(p0, p1), divisor, delta)
+            native = self._open_plan().native
+            _before_edit(native, seq_id)
+            native.seq_move(seq_id, p0, p1, divisor, delta)
 
     def kv_cache_seq_pos_max(self, seq_id: int) -> int:
         """The sequence's last position, or -1 if it is empty."""

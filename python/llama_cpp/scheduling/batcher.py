@@ -96,7 +96,8 @@ class Batcher:
             self._admit()
         if self._running:
             self._tally.n_running = len(self._running)
-            self._run(self._with_drafts(self._choose()))
+            stretches = self._choose()
+            self._run(self._with_drafts(stretches), stretches)
             self._retire()
         self._end()
 
@@ -271,11 +272,14 @@ class Batcher:
             for draft in [drafts.get(request, [])]
         ]
 
-    def _run(self, stretches: list[_Stretch]) -> None:
+    def _run(self, stretches: list[_Stretch], without_drafts: list[_Stretch]) -> None:
         try:
             logits = self._decode(stretches)
         except (LlamaError, MemoryError) as error:
-            self._give_way(error, sum(len(stretch.tokens) for stretch in stretches))
+            if stretches == without_drafts:
+                self._give_way(error, sum(len(stretch.tokens) for stretch in stretches))
+            else:  # guesses take pages and states, which may be all that is lacking
+                self._run(without_drafts, without_drafts)
             return
         row = 0
         for stretch in stretches:

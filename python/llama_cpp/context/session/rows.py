@@ -40,12 +40,28 @@ def find_runs(cache: _native.Context) -> list[Run]:
 
 
 def n_stored_bytes(cache: _native.Context) -> int:
-    return cache.token_count * (4 + cache.bytes_per_token) + len(_states(cache)) * cache.state_bytes
+    return cache.token_count * (4 + cache.bytes_per_token) + cache.state_count * cache.state_bytes
 
 
-def _states(cache: _native.Context) -> list[tuple[int, int, bool]]:
-    """Each recurrent state's sequence, the rows before it, and whether it is a checkpoint."""
-    return [(seq_id, *state) for seq_id in cache.seq_ids() for state in cache.seq_states(seq_id)]
+class _State(NamedTuple):
+    """A state of `seq_id`. Unless `source` is `STORED`, it is that sequence's after `source_rows`."""
+
+    seq_id: int
+    n_rows: int
+    is_checkpoint: int
+    source: int
+    source_rows: int
+
+
+def _states(cache: _native.Context) -> list[_State]:
+    states = []
+    holders: dict[int, tuple[int, int]] = {}
+    for seq_id in cache.seq_ids():
+        for n_rows, is_checkpoint in cache.seq_states(seq_id):
+            holder = holders.setdefault(cache.state_id(seq_id, n_rows), (seq_id, n_rows))
+            source = (STORED, 0) if holder == (seq_id, n_rows) else holder
+            states.append(_State(seq_id, n_rows, is_checkpoint, *source))
+    return states
 
 
 def _pieces(cache: _native.Context, n_rows: int) -> Iterator[tuple[int, int]]:
@@ -63,8 +79,9 @@ def dump(cache: _native.Context, runs: list[Run]) -> Iterator[NDArray[Any]]:
             yield positions[seq_id][first_row : first_row + n_rows]
             for start, count in _pieces(cache, n_rows):
                 yield cache.read_rows(seq_id, first_row + start, count)
-    for seq_id, n_rows, _ in _states(cache):
-        yield cache.read_state(seq_id, n_rows)
+    for state in _states(cache):
+        if state.source == STORED:
+            yield cache.read_state(state.seq_id, state.n_rows)
 
 
 def marks(cache: _native.Context, *, keeps_tokens: bool) -> dict[str, NDArray[Any]]:
@@ -89,8 +106,12 @@ def restore(cache: _native.Context, runs: list[Run], arrays: dict[str, NDArray[A
         for start, count in _pieces(cache, n_rows):
             rows, piece = reader.read("u1", count * cache.bytes_per_token), slice(start, start + count)
             cache.restore_rows(seq_id, positions[piece], rows, own_lost[piece].tolist())
-    for seq_id, n_rows, is_checkpoint in arrays.get("states", np.empty(0, "<i4")).reshape(-1, 3).tolist():
-        cache.restore_state(seq_id, n_rows, bool(is_checkpoint), reader.read("u1", cache.state_bytes))
+    states = arrays.get("states", np.empty(0, "<i4")).reshape(-1, len(_State._fields))
+    for seq_id, n_rows, is_checkpoint, source, source_rows in states.tolist():
+        if source == STORED:
+            cache.restore_state(seq_id, n_rows, bool(is_checkpoint), reader.read("u1", cache.state_bytes))
+        else:
+            cache.copy_state(source, source_rows, seq_id, n_rows, bool(is_checkpoint))
     for seq_id in cache.seq_ids():
         own_tokens, tokens = np.split(tokens, [cache.seq_length(seq_id)])
         cache.set_tokens(seq_id, own_tokens.tolist())
