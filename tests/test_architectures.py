@@ -317,7 +317,7 @@ def test_stacked_experts_convert_like_separate_ones(saved, tmp_path, style):
 @pytest.mark.parametrize("style", ["gpt2", "falcon-40b", "mixtral"])
 def test_the_size_of_a_slice_changes_nothing(saved, tmp_path, monkeypatch, style):
     folder, path = saved(style)
-    monkeypatch.setattr("llama_cpp.convert.checkpoint.SLICE_VALUES", 700)
+    monkeypatch.setattr("llama_cpp.convert.tensor_plan.SLICE_VALUES", 700)
     assert converted(shutil.copytree(folder, tmp_path / "model")).read_bytes() == path.read_bytes()
 
 
@@ -401,19 +401,23 @@ def test_lora_gives_the_logits_of_peft(saved, tmp_path, style):
         assert_allclose(model.eval(IDS, logits_all=True), logits_of(adapted), atol=1e-3, rtol=0)
 
 
+def assert_lora_is_refused(path, module, folder):
+    LoraConfig(r=2).save_pretrained(folder)
+    factors = {f"base_model.model.{module}.lora_{half}.weight": torch.ones(2, 2) for half in "AB"}
+    save_file(factors, folder / "adapter_model.safetensors")
+    with (
+        Model(path) as model,
+        pytest.raises(UnsupportedError, match=f"'{module}'.*cannot be adapted"),
+    ):
+        model.apply_lora_from_file(folder)
+
+
 @pytest.mark.parametrize(
     ("style", "module"),
     [("mixtral", "model.layers.0.block_sparse_moe.experts.1.w1"), ("gpt2", "transformer.wpe")],
 )
 def test_lora_is_refused_where_it_cannot_join(saved, tmp_path, style, module):
-    LoraConfig(r=2).save_pretrained(tmp_path)
-    factors = {f"base_model.model.{module}.lora_{half}.weight": torch.ones(2, 2) for half in "AB"}
-    save_file(factors, tmp_path / "adapter_model.safetensors")
-    with (
-        Model(saved(style)[1]) as model,
-        pytest.raises(UnsupportedError, match=f"'{module}'.*cannot be adapted"),
-    ):
-        model.apply_lora_from_file(tmp_path)
+    assert_lora_is_refused(saved(style)[1], module, tmp_path)
 
 
 def test_gpt2s_older_tokenizer_files_serve(saved, tmp_path):

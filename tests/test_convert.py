@@ -201,7 +201,7 @@ def test_a_tied_matrix_may_be_stored_under_the_outputs_name(tmp_path):
 def test_the_size_of_a_slice_changes_nothing(tmp_path, monkeypatch, values):
     folder = make_llama(tmp_path / "model", **STYLES["biased"])
     expected = converted(folder, "Q8_0").read_bytes()
-    monkeypatch.setattr("llama_cpp.convert.checkpoint.SLICE_VALUES", values)
+    monkeypatch.setattr("llama_cpp.convert.tensor_plan.SLICE_VALUES", values)
     assert converted(folder, "Q8_0").read_bytes() == expected
 
 

@@ -49,8 +49,6 @@ def forward(g: ModelGraph, hp: Hyperparams, w: Weights) -> Tensor:
 
 
 def read_config(c: "Checkpoint") -> Hyperparams:
-    from ..convert.rerankers import read_encoder_head
-
     c.require("hidden_act", "gelu")
     c.require("position_embedding_type", "absolute")
     c.require("is_decoder", False)
@@ -58,7 +56,7 @@ def read_config(c: "Checkpoint") -> Hyperparams:
     c.assume(max_position_embeddings=512)
     c.keys["token_type_count"] = c.config.count("type_vocab_size", 2)
     hp = c.read_hyperparams(layer_norm_eps=c.config.positive("layer_norm_eps", 1e-12))
-    read_encoder_head(c, hp.n_embd)
+    c.read_encoder_head(hp.n_embd)
     if c.config.text("model_type") == "bert":
         return hp
     # RoBERTa counts positions from the one after its padding token's id. GGUF leaves out the rows before.

@@ -20,10 +20,8 @@ def read_config(c: "Checkpoint") -> Hyperparams:
 
 
 def _read_with_head(c: "Checkpoint") -> Hyperparams:
-    from ..convert.rerankers import read_decoder_head
-
     hp = read_config(c)
-    read_decoder_head(c, hp)
+    c.read_decoder_head(hp)
     return hp
 
 

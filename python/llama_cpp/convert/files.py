@@ -18,7 +18,7 @@ SENTENCEPIECE = "tokenizer.model"
 BPE_VOCABULARY, BPE_MERGES = "vocab.json", "merges.txt"
 WORDPIECES = "vocab.txt"
 MODULES, POOLING = "modules.json", "1_Pooling/config.json"  # of sentence-transformers
-LOGIT_SCORE, PROMPTS = "1_LogitScore/config.json", "config_sentence_transformers.json"  # likewise
+LOGIT_SCORE_CONFIG, PROMPTS = "1_LogitScore/config.json", "config_sentence_transformers.json"  # likewise
 TOKENIZER_CONFIG = "tokenizer_config.json"
 SPECIAL_TOKENS = "special_tokens_map.json"
 ADDED_TOKENS = "added_tokens.json"
@@ -40,7 +40,7 @@ SMALL_FILES = (
     WORDPIECES,
     MODULES,
     POOLING,
-    LOGIT_SCORE,
+    LOGIT_SCORE_CONFIG,
     PROMPTS,
 )
 # The largest published tokenizers take about 35 MB.

@@ -13,7 +13,8 @@ from ..quantizing.mixes import choose_types
 from ..quantizing.progress import progress_bar
 from ..quantizing.tensors import Job, Tensor, chunks, encode
 from ..quantizing.writer import Part, write_model
-from .checkpoint import Checkpoint, PackedTensor, PlannedTensor
+from .checkpoint import Checkpoint
+from .tensor_plan import PackedTensor, PlannedTensor
 
 # Conversions to these keep their bytes from version to version: plain rounding, and an output of 8 bits.
 _PLAIN_TYPES = ("Q4_0", "Q8_0")
