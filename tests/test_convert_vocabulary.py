@@ -187,6 +187,18 @@ def test_a_tokenizer_that_gguf_cannot_state_is_refused(copy, changes, message):
         load(folder)
 
 
+def test_ignore_merges_is_dropped_only_where_the_merges_make_every_word(copy):
+    folder = copy()
+    model = json.loads((folder / "tokenizer.json").read_bytes())["model"] | {"ignore_merges": True}
+    model["vocab"]["aĠb"] = 400  # no word has a space inside
+    edit_json(folder / "tokenizer.json", model=model)
+    assert_same_ids(folder).close()
+    model["vocab"]["Ġzzz"] = 401
+    edit_json(folder / "tokenizer.json", model=model)
+    with pytest.raises(UnsupportedError, match=r"ignore_merges=True.*' zzz'"):
+        load(folder)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

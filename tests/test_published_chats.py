@@ -2,6 +2,8 @@
 
 import functools
 import json
+import re
+import subprocess
 from typing import NamedTuple
 
 import pytest
@@ -136,6 +138,15 @@ def test_llama_cpp_cuts_texts_alike(case, peer):
         random_texts(100, atoms=atoms_for("gpt-4o" if "oss" in family.template else ""))
     )
     assert open_vocabulary(path).encode_prompt(text) == run_peer(peer, path, text)[0]
+
+
+@pytest.mark.peer
+def test_llama_cpp_names_the_same_kind_of_vocabulary(case, peer):
+    path = case[2]
+    command = [peer("llama-tokenize"), "-m", path, "-p", "a"]
+    log = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True).stderr
+    (kind,) = set(re.findall(rb"vocab type += (\w+)", log))
+    assert open_vocabulary(path).vocab_type.name == f"LLAMA_VOCAB_TYPE_{kind.decode()}"
 
 
 def test_a_thought_a_call_and_an_answer(case, shared_data, monkeypatch):

@@ -1,11 +1,14 @@
 """Checked reading of the settings in a model's files: GGUF keys and JSON objects alike."""
 
+import re
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from .arguments import FLOAT_MAX, FLOAT_TINY, INT32_MAX
 from .errors import ModelFileError
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def is_integer(value: object) -> bool:
@@ -14,6 +17,11 @@ def is_integer(value: object) -> bool:
 
 def is_number(value: object) -> bool:
     return is_integer(value) or isinstance(value, float)
+
+
+def is_utf8(text: str) -> bool:
+    """A file's bytes that are not valid UTF-8 are read as surrogates."""
+    return not _SURROGATE.search(text)
 
 
 class Fields:

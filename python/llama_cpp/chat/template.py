@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import arguments
 from ..errors import TEMPLATE_WAY_OUT, ChatTemplateError
+from ..fields import is_utf8
 from ..lazy import lazy
 from ..tokenizer import Vocabulary
 from .messages import read_messages, read_variables
@@ -97,7 +98,7 @@ class ChatTemplate:
             )
         else:
             source = self._metadata[key]
-            if not isinstance(source, str) or any("\ud800" <= letter <= "\udfff" for letter in set(source)):
+            if not isinstance(source, str) or not is_utf8(source):
                 raise ChatTemplateError(f"The model's chat template is not UTF-8 text. {TEMPLATE_WAY_OUT}")
         # A name or a path would render as itself, and every message would be dropped.
         if "{{" not in source and "{%" not in source:

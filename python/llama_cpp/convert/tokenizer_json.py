@@ -3,7 +3,7 @@
 import base64
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,7 +12,7 @@ import tokenizers
 from gguf import TokenType
 
 from ..errors import LlamaError, ModelFileError, UnsupportedError
-from ..tokenizer import patterns, wordpiece
+from ..tokenizer import bpe, patterns, wordpiece
 from .files import read_text
 from .pieces import Piece, Pieces
 
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 _Step = dict[str, Any]
 _SPACE = "▁"
-_BYTE_PIECES = frozenset(f"<0x{byte:02X}>" for byte in range(256))
+_BYTE_PIECES = frozenset(bpe.BYTE_PIECES)
 _MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}
 _PREPEND_SPACE = {"type": "Prepend", "prepend": _SPACE}
 # Gemma's. It comes after the spaces are marked, and so finds none.
@@ -101,13 +101,23 @@ def _byte_level(path: Path, model: _Step, normalizers: list[_Step], splitters: l
     splits = _spelled_alike([pattern for step in splitters for pattern in _patterns(path, step)])
     if splits == [*_FALCON[:2], patterns.DIGIT_RUN, _FALCON[2]]:  # its merges never join digits to the rest
         splits = list(_FALCON)
-    for name, known in patterns.PRE_TOKENIZERS.items():
-        merges_alike = known.merges_make_all or known.ignore_merges == model["ignore_merges"]
-        if _spelled_alike(list(known.splits)) == splits and merges_alike:
-            return Pieces(
-                {token: Piece(text, TokenType.NORMAL) for text, token in model["vocab"].items()},
-                {"model": "gpt2", "pre": name, "merges": [" ".join(pair) for pair in model["merges"]]},
+    alike = {
+        name: row for name, row in patterns.PRE_TOKENIZERS.items() if _spelled_alike(row.splits) == splits
+    }
+    names = [name for name, row in alike.items() if row.ignore_merges == model["ignore_merges"]]
+    if alike and not names:
+        if word := _unmerged_word(model, splits):
+            _refuse(
+                path,
+                f"GGUF cannot state ignore_merges={model['ignore_merges']} for its pre-tokenizer, and that "
+                f"matters, as the merges do not make the token {word!r:.80}",
             )
+        names = list(alike)
+    if names:
+        return Pieces(
+            {token: Piece(text, TokenType.NORMAL) for text, token in model["vocab"].items()},
+            {"model": "gpt2", "pre": names[0], "merges": [" ".join(pair) for pair in model["merges"]]},
+        )
     _refuse(
         path,
         f"its pre-tokenizer, with the patterns {splits} and ignore_merges={model['ignore_merges']}, is none "
@@ -115,7 +125,19 @@ def _byte_level(path: Path, model: _Step, normalizers: list[_Step], splitters: l
     )
 
 
-def _spelled_alike(splits: list[str]) -> list[str]:
+def _unmerged_word(model: _Step, splits: list[str]) -> str | None:
+    """A token that is a whole word, but that the merges cut. With none, `ignore_merges` changes nothing."""
+    merger = tokenizers.models.BPE(model["vocab"], list(map(tuple, model["merges"])))
+    splitter = bpe.byte_level_splitter(splits)
+    for text in model["vocab"]:
+        if len(merger.tokenize(text)) != 1:
+            word = bpe.piece_bytes(text).decode(errors="replace")
+            if [each for each, _ in splitter.pre_tokenize_str(word)] == [text]:
+                return word
+    return None
+
+
+def _spelled_alike(splits: Iterable[str]) -> list[str]:
     return [pattern.replace("\r", r"\r").replace("\n", r"\n") for pattern in splits]
 
 

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from ..fields import Fields
+from ..tokenizer.bpe import byte_level_splitter
 from ..tokenizer.patterns import PRE_TOKENIZERS
 from . import files
 from .pieces import Pieces
@@ -19,9 +20,7 @@ def read_bpe_files(folder: Path, config: Fields) -> Pieces:
         lines = files.read_text(folder / files.BPE_MERGES).split("\n")
         merges = [line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")]
         tokenizer = Tokenizer(models.BPE(files.read_object(folder / files.BPE_VOCABULARY), merges))
-        split = pre_tokenizers.Split(Regex(PRE_TOKENIZERS[name].splits[0]), "isolated")
-        spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, spell])
+        tokenizer.pre_tokenizer = byte_level_splitter(PRE_TOKENIZERS[name].splits)
         if tokenizer.token_to_id("<|endoftext|>") is not None:
             tokenizer.add_special_tokens(["<|endoftext|>"])
         return tokenizer

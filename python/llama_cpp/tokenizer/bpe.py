@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from ..errors import ArgumentError
+from ..fields import is_utf8
 from ..lazy import lazy
 from .keys import Keys
 from .patterns import PreTokenizer
@@ -19,6 +20,7 @@ _BYTES = {chr(byte): bytes([byte]) for byte in range(256) if byte not in _INVISI
     chr(0x100 + index): bytes([byte]) for index, byte in enumerate(_INVISIBLE)
 }
 NEWLINE = chr(0x100 + ord("\n"))
+BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))  # in SentencePiece's spelling
 
 # Loading every merge of a large vocabulary would be most of the time to the first token. So the first calls
 # load only the merges that their own words can use, while that is much less work than loading them all.
@@ -30,7 +32,6 @@ _PARTIAL_SUBSTRINGS = 100_000
 _LINEAR_PATTERNS = {r"\s+$": r"(?<!\s)\s+$"}
 # The regex engine gives up, with a panic, after ten million steps back within one match.
 _MAX_RUN = 1_000_000
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _RUN = re.compile(r"\s+|\S+")
 
 
@@ -45,6 +46,19 @@ def pieces_bytes(texts: Iterable[str]) -> list[bytes]:
     return [
         text.translate(table).encode("latin-1") if is_usual(text) else piece_bytes(text) for text in texts
     ]
+
+
+def byte_level_splitter(splits: Iterable[str]) -> "tokenizers.pre_tokenizers.PreTokenizer":
+    """Cuts a text into words, and spells them in GPT-2's alphabet."""
+    from tokenizers import Regex, pre_tokenizers
+
+    patterns = [_LINEAR_PATTERNS.get(pattern, pattern) for pattern in splits]
+    return pre_tokenizers.Sequence(
+        [
+            *(pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
 
 
 def _refuse_long_runs(text: str) -> None:
@@ -121,15 +135,7 @@ class BytePairEncoder:
         return tokenizer
 
     def _make_splitter(self, rules: PreTokenizer) -> "tokenizers.pre_tokenizers.PreTokenizer":
-        from tokenizers import Regex, pre_tokenizers
-
-        patterns = [_LINEAR_PATTERNS.get(pattern, pattern) for pattern in rules.splits]
-        return pre_tokenizers.Sequence(
-            [
-                *(pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns),
-                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-            ]
-        )
+        return byte_level_splitter(rules.splits)
 
     def _can_be_spelled(self, text: str) -> bool:
         """By some word. The library refuses a token that is not valid UTF-8."""
@@ -143,7 +149,7 @@ class BytePairEncoder:
 class CharacterPairEncoder(BytePairEncoder):
     """Gemma 4's: the pieces are spelled as SentencePiece's are, and a text is one word."""
 
-    _byte_tokens = tuple(f"<0x{byte:02X}>" for byte in range(256))
+    _byte_tokens = BYTE_PIECES
 
     def __init__(self, keys: Keys, table: TokenTable) -> None:
         super().__init__(keys, table, PreTokenizer(()))
@@ -154,7 +160,7 @@ class CharacterPairEncoder(BytePairEncoder):
         return pre_tokenizers.Metaspace("▁", prepend_scheme="never", split=False)
 
     def _can_be_spelled(self, text: str) -> bool:
-        return not _SURROGATE.search(text)
+        return is_utf8(text)
 
     def _longest(self, words: set[str]) -> int:
         return max(map(len, self._ids), default=0)

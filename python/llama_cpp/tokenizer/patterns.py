@@ -14,8 +14,6 @@ class PreTokenizer(NamedTuple):
     ignore_merges: bool = False
     # What holds when the file has no `tokenizer.ggml.add_bos_token`.
     add_bos: bool = False
-    # The published vocabulary's merges make each of its tokens, so `ignore_merges` changes nothing.
-    merges_make_all: bool = False
 
 
 GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -137,7 +135,7 @@ _ROWS = {
     ),
     "qwen35": PreTokenizer((_QWEN35,)),
     "tekken pixtral": PreTokenizer((_TEKKEN,), ignore_merges=True, add_bos=True),
-    "gpt-4o llama4 minimax-m2 kanana2 talkie": PreTokenizer((_GPT4O,), merges_make_all=True),
+    "gpt-4o llama4 minimax-m2 kanana2 talkie": PreTokenizer((_GPT4O,)),
     "deepseek-llm": PreTokenizer(_DEEPSEEK_LLM),
     "deepseek-coder": PreTokenizer(("[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_CJK, DIGIT)),
     "deepseek-v3 hunyuan-dense joyai-llm": PreTokenizer((_UP_TO_3_DIGITS, _CJK, _DEEPSEEK_V3)),

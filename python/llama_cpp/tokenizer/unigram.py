@@ -7,14 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import constants
+from ..fields import is_utf8
 from .keys import Keys
 from .table import TokenTable
 
 _CHARACTER_MAP = "precompiled_charsmap"
-
-
-def _is_utf8(text: str) -> bool:
-    return text.isprintable() or not any("\ud800" <= letter <= "\udfff" for letter in text)
 
 
 def _character_map(keys: Keys) -> bytes:
@@ -43,7 +40,7 @@ class UnigramEncoder:
             raise keys.damaged("scores", "holds a value that is not finite")
         # Spaces are marked before pieces are sought, so no text can spell a token that is named by one.
         pieces = [
-            (text, score) if is_usable and text and _is_utf8(text) else (" ", 0.0)
+            (text, score) if is_usable and text and is_utf8(text) else (" ", 0.0)
             for text, score, is_usable in zip(table.texts, scores.tolist(), is_piece.tolist(), strict=True)
         ]
         self._keys = keys

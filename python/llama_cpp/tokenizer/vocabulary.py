@@ -23,7 +23,7 @@ _BPE = constants.LLAMA_VOCAB_TYPE_BPE
 _WPM = constants.LLAMA_VOCAB_TYPE_WPM
 _UGM = constants.LLAMA_VOCAB_TYPE_UGM
 _VOCAB_TYPES = {"none": _NONE, "no_vocab": _NONE, "llama": _SPM, "gpt2": _BPE, "bert": _WPM, "t5": _UGM}
-_VOCAB_TYPES["gemma4"] = _SPM  # by its spelling; it has merges in place of scores
+_VOCAB_TYPES["gemma4"] = _BPE  # as llama.cpp has it, though its pieces are spelled as SentencePiece's
 _ASCII_WHITESPACE = " \t\n\v\f\r"
 
 
@@ -80,7 +80,7 @@ class Vocabulary:
     def nl(self) -> int:
         if self._model == "gemma4" and "\n" in self._table.ids:
             return self._table.ids["\n"]
-        if self.vocab_type == _SPM:
+        if self._model == "gemma4" or self.vocab_type == _SPM:
             return spm.byte_id(self._table, ord("\n"))
         return self._table.ids.get(bpe.NEWLINE, -1) if self.vocab_type == _BPE else -1
 
@@ -181,7 +181,7 @@ class Vocabulary:
         text = self._table.texts[token]
         match self._table.types.item(token):
             case constants.LLAMA_TOKEN_TYPE_NORMAL:
-                return bpe.piece_bytes(text) if self.vocab_type == _BPE else spm.piece_bytes(text)
+                return bpe.piece_bytes(text) if self._is_byte_level else spm.piece_bytes(text)
             case constants.LLAMA_TOKEN_TYPE_BYTE:
                 if (byte := spm.fallback_byte(text)) is None:
                     raise self._keys.damaged("token_type", f"calls token {token}, {text!r:.60}, a byte")
@@ -195,9 +195,7 @@ class Vocabulary:
     def all_token_bytes(self) -> list[bytes]:
         """`token_bytes` of every token, many times faster than one by one."""
         table = self._table
-        spelled = (
-            bpe.pieces_bytes(table.texts) if self.vocab_type == _BPE else map(spm.piece_bytes, table.texts)
-        )
+        spelled = bpe.pieces_bytes(table.texts) if self._is_byte_level else map(spm.piece_bytes, table.texts)
         pieces = list(spelled)
         for token in np.flatnonzero(table.types != constants.LLAMA_TOKEN_TYPE_NORMAL).tolist():
             pieces[token] = self.token_bytes(token)
@@ -225,6 +223,10 @@ class Vocabulary:
         if "tokens" in self._keys and "model" not in self._keys:
             raise self._keys.damaged("model", "is missing")
         return self._keys.text("model", "none")
+
+    @lazy
+    def _is_byte_level(self) -> bool:
+        return self.vocab_type == _BPE and self._model != "gemma4"
 
     @lazy
     def _pre(self) -> str:
