@@ -107,7 +107,7 @@ def test_the_decorator_checks_its_arguments():
         (lambda blk: blk("attn_q.weight", 64, 64), "ask for 'attn_q'"),
         (lambda blk: blk.optional("attn_q.bias", 64), r"call bias\('attn_q', size\)"),
         (lambda blk: blk.bias("attn_q.bias", 64), "without '.bias'"),
-        (lambda blk: blk.values("attn_q.weight", 64, 64), "without '.weight'"),
+        (lambda blk: blk.shape("attn_q.weight"), "without '.weight'"),
         (lambda blk: blk.shape("blk.0.attn_q"), "adds 'blk.0.' itself"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import shutil
 import subprocess
 
@@ -15,11 +16,21 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from hf_models import F32_CACHE, converted, edit_json, make_llama
 from llama_cpp import Batch, Context, ContextParams, Model
+from llama_cpp.cli import main
 from llama_cpp.convert import convert
 from llama_cpp.errors import ModelFileError, UnsupportedError
 from peer_logprobs import assert_peer_agrees
 from quantize_support import contents, quantized, tensors, types, values
-from test_architectures import GPT_OSS, IDS, STYLES, assert_gives, logits_of, reference, rewritten
+from test_architectures import (
+    GPT_OSS,
+    IDS,
+    STYLES,
+    assert_gives,
+    assert_lora_is_refused,
+    logits_of,
+    reference,
+    rewritten,
+)
 
 FAMILIES = ["gpt-oss", "qwen35", "qwen35moe", "gemma4-small", "gemma4-moe"]
 
@@ -233,30 +244,58 @@ def as_published(style, weights):
         }
 
 
-@pytest.mark.parametrize("style", FAMILIES)
-def test_the_other_converters_keys_and_tensors_give_the_same_logits(saved, request, tmp_path, style):
-    folder, source = saved(style)
+def as_the_other_converter_writes(source, style, path):
     absent = ["vocab_size", "keys_are_values", "yarn_whole_pairs"]
     absent += {"gpt-oss": ["window_pattern", "dimension_count"], "qwen35moe": [".feed_forward_length"]}.get(
         style, []
     )
     keys = {"block_count": 5, "nextn_predict_layers": 1} if style.startswith("qwen35") else {}
-    path = rewritten(source, tmp_path / "theirs.gguf", absent, functools.partial(as_published, style), keys)
+    return rewritten(source, path, absent, functools.partial(as_published, style), keys)
+
+
+@pytest.mark.parametrize("style", FAMILIES)
+def test_the_other_converters_keys_and_tensors_give_the_same_logits(saved, tmp_path, style):
+    folder, source = saved(style)
+    path = as_the_other_converter_writes(source, style, tmp_path / "theirs.gguf")
     # Such a file has gpt-oss's own YaRN.
     assert_gives(path, logits_of(reference(saved("gpt-oss-published")[0] if style == "gpt-oss" else folder)))
-    if style != "gpt-oss" and shutil.which("llama-perplexity"):
-        with Model(path, **F32_CACHE) as model:
-            assert_peer_agrees(request.getfixturevalue("peer"), model, path, tmp_path, tolerance=0.03)
 
 
 @pytest.mark.peer
-def test_llama_cpp_differs_on_gpt_osss_own_yarn_only_by_rounding_its_blend(peer, tmp_path):
+@pytest.mark.parametrize("style", [style for style in FAMILIES if style != "gpt-oss"])
+def test_llama_cpp_reads_the_other_converters_file_alike(saved, peer, tmp_path, style):
+    path = as_the_other_converter_writes(saved(style)[1], style, tmp_path / "theirs.gguf")
+    with Model(path, **F32_CACHE) as model:
+        assert_peer_agrees(peer, model, path, tmp_path, tolerance=0.03)
+
+
+@pytest.mark.peer
+def test_llama_cpp_differs_on_the_yarn_of_gpt_oss_only_by_rounding_its_blend(peer, tmp_path):
     sizes = {"head_dim": 64, "max_position_embeddings": 131072}
     path = converted(make_llama(tmp_path / "model", **GPT_OSS | sizes))
     with Model(path, **F32_CACHE) as model:
         assert_peer_agrees(peer, model, path, tmp_path, tolerance=0.03)
+        with pytest.raises(AssertionError, match="Not equal to tolerance"):
+            assert_peer_agrees(peer, model, path, tmp_path)
     with Model(path, **F32_CACHE, kv_overrides={"gpt-oss.rope.scaling.yarn_whole_pairs": True}) as model:
         assert_peer_agrees(peer, model, path, tmp_path)
+
+
+def test_layer_types_of_another_length_are_counted(copied):
+    folder = copied("gpt-oss")
+    edit_json(folder / "config.json", layer_types=["full_attention"] * 3)
+    with pytest.raises(ModelFileError, match="3 layer_types, but num_hidden_layers is 2"):
+        converted(folder)
+
+
+def test_info_shows_the_layers_heads_the_window_and_the_experts(saved, capsys):
+    path, config = saved("gemma4-moe")[1], STYLES["gemma4-moe"]
+    capsys.readouterr()
+    assert main(["info", str(path)]) == 0
+    rows = dict(map(str.strip, row.split("  ", 1)) for row in capsys.readouterr().out.splitlines())
+    assert re.fullmatch(r"\d in \d layers?, \d in \d layers?", rows["key-value heads"])
+    shown = [int(rows[label]) for label in ("sliding window", "experts", "experts used")]
+    assert shown == [config[key] for key in ("sliding_window", "num_experts", "top_k_experts")]
 
 
 def test_a_missing_tensor_without_a_suffix_is_named(saved, tmp_path):
@@ -319,14 +358,7 @@ def test_lora_gives_the_logits_of_peft(saved, tmp_path, style):
     ],
 )
 def test_lora_is_refused_where_it_cannot_join(saved, tmp_path, style, module):
-    LoraConfig(r=2).save_pretrained(tmp_path)
-    factors = {f"base_model.model.{module}.lora_{half}.weight": torch.ones(2, 2) for half in "AB"}
-    save_file(factors, tmp_path / "adapter_model.safetensors")
-    with (
-        Model(saved(style)[1]) as model,
-        pytest.raises(UnsupportedError, match=f"'{module}'.*cannot be adapted"),
-    ):
-        model.apply_lora_from_file(tmp_path)
+    assert_lora_is_refused(saved(style)[1], module, tmp_path)
 
 
 def test_given_vectors_take_the_layer_inputs_of_padding(saved):

@@ -22,6 +22,8 @@ from llama_cpp.errors import (
     ModelFileError,
     UnsupportedError,
 )
+from llama_cpp.jobs.records import Entry, Line
+from llama_cpp.protocol import failure_of
 from retrieval_models import make_bert_reranker, make_qwen3, make_xlm_roberta, peer_output, write_as_llama_cpp
 from server_support import serving
 from test_bert import hidden_states
@@ -270,6 +272,19 @@ def test_a_reranker_neither_writes_nor_embeds(saved, kind):
                 call("the")
 
 
+def test_errors_name_a_converted_reranker_and_not_its_cached_file(saved, tmp_path):
+    with Model(saved("bert")[0], cache_dir=tmp_path) as model:
+        for call in (model.embed, model.chat):
+            with pytest.raises(UnsupportedError, match=r"^'model:Q8_0' is a reranker:") as raised:
+                call("the")
+            assert failure_of(raised.value).message.startswith("The model is a reranker:")
+
+
+def test_a_reranker_cannot_draft(saved, tiny_gguf):
+    with pytest.raises(UnsupportedError, match=r"The draft model '.*' is a reranker"):
+        Model(tiny_gguf, draft=Model(saved("qwen3")[1]))
+
+
 def test_with_another_pooling_a_reranker_embeds_between_its_scores(saved):
     folder, path = saved("bert")
     with Model(path, pooling_type=LLAMA_POOLING_TYPE_CLS, **F32_CACHE) as model:
@@ -303,6 +318,10 @@ def test_the_server_sorts_the_scores(saved, kind):
         assert reply["results"] == [{"index": index, "relevance_score": scores[index]} for index in order]
         assert (reply["model"], reply["usage"]["total_tokens"] > len(DOCUMENTS)) == ("tiny", True)
 
+        logits = model.rerank(QUERY, DOCUMENTS, normalize=False)
+        reply = client.ask(RERANK, query=QUERY, documents=DOCUMENTS, normalize=False)
+        assert [each["relevance_score"] for each in reply["results"]] == logits[order].tolist()
+
         objects = [{"text": text} for text in DOCUMENTS]
         reply = client.ask(RERANK, query=QUERY, documents=objects, top_n=2, return_documents=True)
         assert [each["document"] for each in reply["results"]] == [objects[index] for index in order[:2]]
@@ -325,12 +344,20 @@ def test_the_server_sorts_the_scores(saved, kind):
 
 def test_a_batch_job_reranks(saved, tmp_path):
     path, body = saved("bert")[1], {"query": QUERY, "documents": CORPUS, "top_n": 1}
-    (tmp_path / "in.jsonl").write_text(json.dumps({"custom_id": "a", "url": RERANK, "body": body}))
+    lines = [{"custom_id": "a", "url": RERANK, "body": body, "query": "a label"}, body | {"id": 7}]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, lines)))
     assert not main(["batch", str(path), str(tmp_path / "in.jsonl"), str(tmp_path / "out.jsonl")])
     with Model(path) as model:
         scores = model.rerank(QUERY, CORPUS)
-    results = json.loads((tmp_path / "out.jsonl").read_text())["response"]["body"]["results"]
-    assert results == [{"index": scores.argmax(), "relevance_score": scores.max()}]
+    wrapped, plain = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    reply = wrapped["response"]["body"]
+    assert reply["results"] == [{"index": scores.argmax(), "relevance_score": scores.max()}]
+    assert plain == {"line": 2, "id": 7, "results": reply["results"], "usage": reply["usage"], "error": None}
+
+
+def test_a_query_beside_a_prompt_is_only_a_column():
+    entry = Entry(Line(1, b'{"prompt": "a", "query": "b", "documents": []}'))
+    assert entry.request({})[0] == "/v1/completions"
 
 
 @pytest.mark.hub

@@ -8,7 +8,7 @@ import pytest
 
 from api_support import Spy, edited_gguf, plain_loop, random_tokens, script
 from command_support import command_runner
-from llama_cpp import ArgumentError, ArgumentTypeError, Model
+from llama_cpp import ArgumentError, ArgumentTypeError, ClosedError, Model
 from llama_cpp.scheduling import batcher, drafters, scheduler
 from tiny_models import write_llama
 
@@ -153,6 +153,16 @@ def test_what_cannot_draft_is_refused(tiny_gguf, tmp_path):
         Model(tiny_gguf, draft="ngram", n_draft=64)
     with pytest.raises(ArgumentError, match="same family"):
         Model(tiny_gguf, draft=Model(Voice(tmp_path, "plain").path))
+    with pytest.raises(ArgumentError, match=r"The draft model 'tiny\.gguf' was opened with vocab_only"):
+        Model(tiny_gguf, draft=Model(tiny_gguf, vocab_only=True))
+    with pytest.raises(ClosedError, match="The draft model is closed"):
+        Model(tiny_gguf, draft=Model())
+
+
+def test_the_command_blames_a_draft_that_it_cannot_open(tiny_gguf, tmp_path, capsys, monkeypatch):
+    run = command_runner(capsys, monkeypatch)
+    status, _, errors = run("generate", tiny_gguf, "a", "--draft", tmp_path / "none.gguf")
+    assert (status, "The draft model cannot be opened. The file" in errors) == (1, True)
 
 
 def test_an_interrupt_at_any_line_of_a_step_with_guesses_does_no_harm(tiny_gguf, reference):

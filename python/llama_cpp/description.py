@@ -9,11 +9,11 @@ from .gguf_file import GGUFFile
 
 
 def architecture_name(file: GGUFFile) -> str:
-    return Fields(file.metadata, file.path.name).text("general.architecture", "unknown")
+    return Fields(file.metadata, file.name).text("general.architecture", "unknown")
 
 
 def architecture_keys(file: GGUFFile) -> Fields:
-    return Fields(file.metadata, file.path.name, f"{architecture_name(file)}.")
+    return Fields(file.metadata, file.name, f"{architecture_name(file)}.")
 
 
 def bytes_by_type(file: GGUFFile) -> list[tuple[str, int]]:

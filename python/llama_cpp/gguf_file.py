@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,6 +71,15 @@ class Metadata(Mapping[str, Any]):
         return repr(self[key]) if length is None else f"<{length:,} items>"
 
 
+def _display_name(path: Path, file: _native.File) -> str:
+    """What messages call a file. A cached conversion is stored under a hash, which says nothing to a user."""
+    if hashed := re.fullmatch(r"[0-9a-f]{16}-([A-Z0-9_]+)\.gguf", path.name):
+        name = Metadata(file, {}, path.name).get("general.name")
+        if isinstance(name, str) and name and name.isprintable():
+            return f"{name[:100]}:{hashed[1]}"
+    return path.name
+
+
 @dataclass(frozen=True)
 class TensorInfo:
     index: int
@@ -87,7 +97,8 @@ class GGUFFile:
         self.use_mmap = use_mmap
         self.is_loaded = False  # set by whoever loads the weights
         values = {} if overrides is None else by_key("kv_overrides", overrides)
-        self.metadata = Metadata(self.native, values, path.name)
+        self.name = _display_name(path, self.native)
+        self.metadata = Metadata(self.native, values, self.name)
         self.tensors = {
             name: TensorInfo(index, kind, shape, n_bytes)
             for index, (name, kind, shape, n_bytes) in enumerate(self.native.tensors())
@@ -115,7 +126,7 @@ class GGUFFile:
         Without `use_mmap`, loading the weights spoils the views that were taken before.
         """
         if name not in self.tensors:
-            raise ModelFileError(f"'{self.path.name}' lacks the tensor '{name}'.")
+            raise ModelFileError(f"'{self.name}' lacks the tensor '{name}'.")
         file = self._remapped if self.is_loaded and not self.use_mmap else self.native
         return file.tensor_bytes(self.tensors[name].index)
 
@@ -128,6 +139,6 @@ class GGUFFile:
     def require_decoder(self, name: str) -> None:
         if (kind := self.tensors[name].type) not in (known := _native.supported_types()):
             raise UnsupportedError(
-                f"'{self.path.name}' stores the tensor '{name}' as {_native.type_name(kind)}, "
+                f"'{self.name}' stores the tensor '{name}' as {_native.type_name(kind)}, "
                 f"which this version cannot decode. It decodes {', '.join(map(_native.type_name, known))}."
             )

@@ -76,8 +76,8 @@ class Hyperparams:
 
     @classmethod
     def from_file(cls, file: GGUFFile) -> Self:
-        architecture = Fields(file.metadata, file.path.name).text("general.architecture")
-        keys = Fields(file.metadata, file.path.name, f"{architecture}.")
+        architecture = Fields(file.metadata, file.name).text("general.architecture")
+        keys = Fields(file.metadata, file.name, f"{architecture}.")
         n_embd = keys.count("embedding_length", most=MAX_WIDTH)
         n_blocks = keys.count("block_count", most=MAX_LAYERS)
         n_head, *others = _sizes(keys, "attention.head_count", most=MAX_HEADS)

@@ -8,7 +8,7 @@ from typing import Any
 from . import arguments
 from .chat import ChatTemplate, Tools
 from .chat.template import Prompt
-from .errors import ArgumentError, ArgumentTypeError
+from .errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from .gguf_file import GGUFFile
 from .long_text import refuse_overflow
 from .network import Network
@@ -35,7 +35,7 @@ class Loaded:
             path, use_mmap=params.use_mmap or params.vocab_only, overrides=params.kv_overrides
         )
         self.vocabulary = Vocabulary(self.file)
-        self.chat_template = ChatTemplate(self.vocabulary, self.file.metadata, chat_template)
+        self.use_chat_template(chat_template)
         self.network: Network | None = None
         self._scheduler: Scheduler | None = None
         self._embedder: Scheduler | None = None
@@ -47,11 +47,23 @@ class Loaded:
             )
             self._embedder = Scheduler(self.network, self.vocabulary, context_params, embeds=True)
 
+    def use_chat_template(self, source: str | None) -> None:
+        """`None` is the file's own."""
+        self.chat_template = ChatTemplate(self.vocabulary, self.file.metadata, source)
+
     def _drafter(self, draft: "Loaded | Guess") -> Drafter:
         if not isinstance(draft, Loaded):
             return FunctionDrafter(draft, self.vocabulary.n_vocab)
-        draft.weights().require_logits("A draft model must write text.")
-        return ModelDrafter(draft.weights(), draft.vocabulary, draft.context_params, self.vocabulary)
+        subject = f"The draft model '{draft.file.name}'"
+        if draft.network is None:
+            raise ArgumentError(f"{subject} was opened with vocab_only=True, so it cannot run.")
+        if not draft.network.has_logits:
+            kind = "a reranker" if draft.network.head else "an encoder"
+            raise UnsupportedError(
+                f"{subject} is {kind}, but a draft model must write text. "
+                "Take a smaller model of the same family, or draft='ngram'."
+            )
+        return ModelDrafter(draft.network, draft.vocabulary, draft.context_params, self.vocabulary)
 
     def close(self) -> None:
         for scheduler in (self._scheduler, self._embedder):
@@ -60,7 +72,7 @@ class Loaded:
 
     def weights(self) -> Network:
         if self.network is None:
-            raise ArgumentError(f"'{self.file.path.name}' was opened with vocab_only=True, so it cannot run.")
+            raise ArgumentError(f"'{self.file.name}' was opened with vocab_only=True, so it cannot run.")
         return self.network
 
     @property

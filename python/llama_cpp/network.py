@@ -35,7 +35,7 @@ class Network:
         self.file = file
         self._n_threads = max(thread_counts(context_params))
         if str(file.metadata.get("general.type")) == "adapter":
-            raise ModelFileError(f"'{file.path.name}' is an adapter, not a model. {ADAPTER_WAY_OUT}")
+            raise ModelFileError(f"'{file.name}' is an adapter, not a model. {ADAPTER_WAY_OUT}")
         self._architecture = find_architecture(file.metadata.get("general.architecture"))
         stated = Hyperparams.from_file(file)
         rope = replace(stated.rope, pairs_halves=self._architecture.rope_type == ROPE_HALVES)
@@ -45,7 +45,7 @@ class Network:
         self.n_positions = table.shape[0] if table else None  # where each is learned, there are no others
         if not file.tensors:
             raise ModelFileError(
-                f"'{file.path.name}' holds no weights. To use its tokenizer, open it with vocab_only=True."
+                f"'{file.name}' holds no weights. To use its tokenizer, open it with vocab_only=True."
             )
         self.adapters: list[Adapter] = []  # of all contexts; it only grows
         self.placement = Placement(file, stated, params, context_params, self._step_bytes(context_params))
@@ -66,7 +66,7 @@ class Network:
         )
         file.is_loaded = True
         self.load_ms = now_ms() - started
-        logger.info("%s has %s.", file.path.name, self.placement)
+        logger.info("%s has %s.", file.name, self.placement)
         if self.placement.reason:
             logger.info("No GPU is used. %s", self.placement.reason)
 
@@ -102,12 +102,12 @@ class Network:
     def require_logits(self, way_out: str = "Call embed.") -> None:
         if self.head:
             raise UnsupportedError(
-                f"'{self.file.path.name}' is a reranker: it gives scores, and no logits or text. "
+                f"'{self.file.name}' is a reranker: it gives scores, and no logits or text. "
                 "Call Model.rerank."
             )
         if not self.has_logits:
             raise UnsupportedError(
-                f"'{self.file.path.name}' is an encoder ({self._architecture.name}): it gives embeddings, "
+                f"'{self.file.name}' is an encoder ({self._architecture.name}): it gives embeddings, "
                 f"and no logits or text. {way_out}"
             )
 
@@ -124,7 +124,7 @@ class Network:
         used = weights._used | HEAD_TENSORS if self.head else weights._used
         if unused := sorted(self.file.tensors.keys() - used):
             raise UnsupportedError(
-                f"'{self.file.path.name}' has {len(unused)} tensor(s) that its architecture does not use, "
+                f"'{self.file.name}' has {len(unused)} tensor(s) that its architecture does not use, "
                 f"such as '{unused[0]}'. Running without them would give wrong answers."
             )
         assert graph._hidden is not None

@@ -74,7 +74,7 @@ def require_same_vocabulary(model: Model, base: Model) -> None:
         if (token := next((token for token, (a, b) in pairs if a != b), None)) is None:
             return
         difference = f"its token {token} is {base.text(token)!r}, and the model's is {model.text(token)!r}"
-    raise ArgumentError(f"The base '{theirs.file.path.name}' has another vocabulary: {difference}.")
+    raise ArgumentError(f"The base '{theirs.file.name}' has another vocabulary: {difference}.")
 
 
 class Scorer:
@@ -106,7 +106,7 @@ class Scorer:
         for context in self._contexts:
             context.decode(batch)
             if not math.isfinite(context.logits.sum(dtype=np.float64)):
-                name = context.model._loaded().file.path.name
+                name = context.model._loaded().file.name
                 raise EngineError(f"'{name}' gives logits that are not finite, so it has no perplexity.")
             yield context.logits
 

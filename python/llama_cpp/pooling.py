@@ -10,10 +10,12 @@ from .constants import PoolingType
 from .errors import UnsupportedError
 
 
-def check_poolable(kind: PoolingType) -> None:
+def check_poolable(kind: PoolingType, model_name: str | None = None) -> None:
+    """`model_name` is given where the kind is the model's own, and not the caller's choice."""
     if kind == constants.LLAMA_POOLING_TYPE_RANK:
+        subject = f"'{model_name}' is a reranker" if model_name else f"{kind.name} is a reranker's"
         raise UnsupportedError(
-            f"{kind.name} is a reranker's, and gives scores in place of embeddings. Call Model.rerank. "
+            f"{subject}: it gives scores, and no embeddings. Call Model.rerank. "
             "For embeddings, set pooling_type to MEAN, CLS or LAST."
         )
 

@@ -173,7 +173,7 @@ def _setting(name: str, given: Mapping[str, Any], file: GGUFFile) -> Any:
     try:
         return check(key, file.metadata[key])
     except (ArgumentError, ArgumentTypeError) as error:
-        raise ModelFileError(f"In '{file.path.name}', {error} Pass {name} to override it.") from None
+        raise ModelFileError(f"In '{file.name}', {error} Pass {name} to override it.") from None
 
 
 @dataclass(frozen=True)

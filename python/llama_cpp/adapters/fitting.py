@@ -30,7 +30,7 @@ class Fitting:
 
     def misfit(self, reason: str) -> ModelFileError:
         return ModelFileError(
-            f"The adapter '{self._adapter}' does not fit '{self._model.path.name}': {reason}. "
+            f"The adapter '{self._adapter}' does not fit '{self._model.name}': {reason}. "
             "Use the model that it was trained on."
         )
 

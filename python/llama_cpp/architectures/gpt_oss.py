@@ -34,7 +34,7 @@ def forward(g: ModelGraph, hp: Hyperparams, w: Weights) -> Tensor:
     for i, window in enumerate(layer_windows(hp, 2, 128)):
         blk = model.block(i)
         q, k, v = blk.qkv(blk.rms_norm(x, "attn_norm"))
-        sinks = blk.w.array("attn_sinks.weight", hp.n_head)
+        sinks = blk.w.array("attn_sinks", hp.n_head)
         h = g.attention(g.rope(q, rope, factors), g.rope(k, rope, factors), v, window=window, sinks=sinks)
         x = x + blk.linear(h, "attn_output", hp.n_embd)
         h = blk.experts(blk.rms_norm(x, "post_attention_norm"), _expert_width(hp), join)

@@ -61,7 +61,7 @@ class Weights:
             return tensor
         scales = self._read(f"{stem}.scale")
         if not np.isfinite(scales).all():
-            raise ModelFileError(f"'{self._file.path.name}' is damaged: tensor '{stem}.scale' is not finite.")
+            raise ModelFileError(f"'{self._file.name}' is damaged: tensor '{stem}.scale' is not finite.")
         return replace(tensor, _scales=scales)
 
     def bias(self, name: str, *shape: int) -> Tensor | None:
@@ -69,17 +69,19 @@ class Weights:
         return self._find(f"{self._stem(name)}.bias", shape)
 
     def values(self, name: str, *shape: int) -> NDArray[np.float32] | None:
-        """A small tensor that sets up an op, if the file has it."""
-        name = f"{self._stem(name)}.weight"
-        return self._read(name) if self._take(name, shape) else None
-
-    def array(self, name: str, *shape: int) -> NDArray[np.float32]:
-        """A small tensor that the file must have, by its name with any suffix, or with none."""
-        whole = self._prefix + arguments.text("A tensor's name", name)
+        """A small tensor that sets up an op, if the file has it. `name` is whole, or lacks only `.weight`."""
+        whole = self._prefixed(name)
+        whole = whole if whole in self._file.tensors else f"{whole}.weight"
         if not self._take(whole, shape):
-            raise self._lacks(name, shape)
+            return None
         self._arrays.add(whole)
         return self._read(whole)
+
+    def array(self, name: str, *shape: int) -> NDArray[np.float32]:
+        """As `values`, for a tensor that the file must have."""
+        if (values := self.values(name, *shape)) is None:
+            raise self._lacks(name, shape)
+        return values
 
     def ignore(self, *patterns: str) -> None:
         """Let the file have tensors that are not needed, if their names match these shell patterns."""
@@ -88,7 +90,7 @@ class Weights:
 
     def _lacks(self, name: str, shape: tuple[int, ...]) -> ModelFileError:
         return ModelFileError(
-            f"'{self._file.path.name}' lacks the tensor '{self._prefix}{name}' of shape {shape}."
+            f"'{self._file.name}' lacks the tensor '{self._prefix}{name}' of shape {shape}."
         )
 
     def _stem(self, name: str) -> str:
@@ -97,7 +99,10 @@ class Weights:
         if dot and suffix in ("weight", "bias"):
             call = f"ask for {bare!r}" if suffix == "weight" else f"call bias({bare!r}, size)"
             raise ArgumentError(f"A weight is named without '.{suffix}', so for {name!r}, {call}.")
-        if self._prefix and name.startswith("blk."):
+        return self._prefixed(name)
+
+    def _prefixed(self, name: str) -> str:
+        if arguments.text("A weight's name", name).startswith("blk.") and self._prefix:
             raise ArgumentError(
                 f"This block adds {self._prefix!r} itself, so leave the block out of {name!r}."
             )
@@ -112,7 +117,7 @@ class Weights:
             return False
         if info.shape != shape:
             raise ModelFileError(
-                f"'{self._file.path.name}' does not fit its own hyperparameters: tensor '{name}' has "
+                f"'{self._file.name}' does not fit its own hyperparameters: tensor '{name}' has "
                 f"shape {info.shape}, but {shape} is needed."
             )
         self._used.add(name)

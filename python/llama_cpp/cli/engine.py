@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import arguments, gpus
-from ..errors import ArgumentError
+from ..errors import ArgumentError, DownloadError, ModelFileError, ModelNotFoundError, UnsupportedError
 from ..model import Model
 from ..overrides import Scalar
 from ..scheduling.scheduler import DEFAULT_SEQUENCES
@@ -127,7 +127,10 @@ def _draft_fields(args: argparse.Namespace) -> dict[str, Any]:
             raise ArgumentError("--draft-max needs --draft.")
         return {}
     if draft != "ngram":
-        draft = Model(draft, cache_dir=args.cache_dir, **machine_fields(args))
+        try:
+            draft = Model(draft, cache_dir=args.cache_dir, **machine_fields(args))
+        except (DownloadError, ModelFileError, ModelNotFoundError, UnsupportedError) as error:
+            raise type(error)(f"The draft model cannot be opened. {error}") from None
     return {"draft": draft, "n_draft": args.draft_max}
 
 

@@ -1,9 +1,13 @@
 """Describe a model, without loading its weights."""
 
 import argparse
+from collections import Counter
+
+import numpy as np
 
 from .. import _native, description, sources
-from ..gguf_file import GGUFFile, has_small_super_blocks
+from ..gguf_file import GGUFFile, Metadata, has_small_super_blocks
+from ..hyperparams import MAX_LAYERS
 from . import options
 from .output import print_table, size_text
 
@@ -15,6 +19,9 @@ _FACTS = {
     "embedding length": "{}.embedding_length",
     "heads": "{}.attention.head_count",
     "key-value heads": "{}.attention.head_count_kv",
+    "sliding window": "{}.attention.sliding_window",
+    "experts": "{}.expert_count",
+    "experts used": "{}.expert_used_count",
     "tokenizer": "tokenizer.ggml.model",
     "pre-tokenizer": "tokenizer.ggml.pre",
 }
@@ -40,6 +47,16 @@ def run(args: argparse.Namespace) -> None:
         )
 
 
+def _fact(metadata: Metadata, key: str) -> object:
+    """A size that is given for each layer reads as "4 in 5 layers, 1 in 1 layer"."""
+    if (length := metadata.length(key)) is None:
+        return metadata[key]
+    if not 0 < length <= MAX_LAYERS or not isinstance(sizes := metadata[key], np.ndarray):
+        return metadata.summary(key)
+    counts = Counter(sizes.tolist()).most_common()
+    return ", ".join(f"{size} in {n} layer{'s' * (n > 1)}" for size, n in counts)
+
+
 def _summary(file: GGUFFile) -> list[tuple[str, object]]:
     metadata = file.metadata
     architecture = description.architecture_name(file)
@@ -51,7 +68,7 @@ def _summary(file: GGUFFile) -> list[tuple[str, object]]:
     ]
     for label, pattern in _FACTS.items():
         if (key := pattern.format(architecture)) in metadata:
-            rows.append((label, metadata[key] if metadata.length(key) is None else metadata.summary(key)))
+            rows.append((label, _fact(metadata, key)))
     if "tokenizer.ggml.tokens" in metadata:
         rows.append(("vocabulary", metadata.length("tokenizer.ggml.tokens")))
     if any(has_small_super_blocks(tensor.type) for tensor in file.tensors.values()):

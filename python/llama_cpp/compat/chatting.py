@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from ..chat import ChatTemplate, template_kwargs
+from ..chat import template_kwargs
 from ..chat.tools import NO_TOOLS, Tools, naming
 from ..errors import ArgumentError, ChatTemplateError, MissingExtraError, UnsupportedError
 from ..grammar import Grammar
@@ -30,7 +30,7 @@ class Chatting(Completing):
         loaded = self._loaded()
         chosen = formats.usual_format(loaded) if name is None else name
         template, self._stops = formats.find_format(loaded, chosen)
-        loaded.chat_template = ChatTemplate(loaded.vocabulary, loaded.file.metadata, template)
+        loaded.use_chat_template(template)
         self._chat_format: str = chosen
         self._is_format_guessed = name is None and chosen != formats.OWN
 

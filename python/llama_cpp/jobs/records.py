@@ -10,7 +10,12 @@ from ..protocol import ENDPOINTS, Failure, Json, parse_body
 
 PLAIN_TEXT_TOKENS = 256  # as in `generate`
 
-_PLAIN_URLS = {"prompt": "/v1/completions", "messages": "/v1/chat/completions", "input": "/v1/embeddings"}
+_PLAIN_URLS = {
+    "prompt": "/v1/completions",
+    "messages": "/v1/chat/completions",
+    "input": "/v1/embeddings",
+    "query": "/v1/rerank",
+}
 _LABELS = ("id", "custom_id")
 _FORMS = {"grammar", "json_schema", "response_format"}
 
@@ -56,7 +61,10 @@ class Entry:
         except (ValueError, TypeError) as error:
             self._fault = self._fault or str(error)
         self._plain_keys = [key for key in _PLAIN_URLS if key in self._fields]
-        self.is_recognised = bool(self._plain_keys or self._fields.keys() & {"url", "body"})
+        has_envelope = bool(self._fields.keys() & {"url", "body"})
+        if "query" in self._plain_keys and (len(self._plain_keys) > 1 or has_envelope):
+            self._plain_keys.remove("query")  # beside another request, it is a column of the user's own
+        self.is_recognised = bool(self._plain_keys) or has_envelope
         self.is_openai = not self._plain_keys if self.is_recognised else line.among_openai
 
     def _read_labels(self) -> Json:
@@ -72,7 +80,9 @@ class Entry:
         if self._fault:
             raise ArgumentError(self._fault)
         if not self.is_recognised:
-            raise ArgumentError("A line needs 'prompt', 'messages' or 'input', or else 'url' and 'body'.")
+            raise ArgumentError(
+                "A line needs 'prompt', 'messages', 'input' or 'query', or else 'url' and 'body'."
+            )
         url, body = self._openai_request() if self.is_openai else self._plain_request()
         if body.get("stream") is True:
             raise UnsupportedError("A batch cannot stream. Leave out 'stream'.")
@@ -120,7 +130,9 @@ class Entry:
         }
 
     def _plain(self, reply: Json) -> Json:
-        if "data" in reply:
+        if "results" in reply:
+            fields = {"results": reply["results"]}
+        elif "data" in reply:
             vectors = [each["embedding"] for each in reply["data"]]
             is_list = arguments.is_many(self._fields["input"])
             fields = {"embeddings": vectors} if is_list else {"embedding": vectors[0]}

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Literal, Self, TypeAlias
 
 from .. import arguments, sources
-from ..errors import ArgumentTypeError, EngineError
+from ..errors import ArgumentTypeError, ClosedError, EngineError
 from ..loaded import Loaded
 from ..params import ContextParams, ModelParams
 from ..scheduling.drafters import Guess, from_ngrams
@@ -81,6 +81,8 @@ class Model(Running, Embeddings, Reranking, Tokens, Facts):
     def _load(self, model_path: _Path, params: ModelParams | ContextParams | None) -> None:
         model_params, context_params = self._settings(params)
         path = sources.resolve(model_path, **self._hub_options)
+        if isinstance(self._draft, Model) and self._draft.empty:
+            raise ClosedError("The draft model is closed, or was never loaded.")
         draft = self._draft._loaded() if isinstance(self._draft, Model) else self._draft
         state = Loaded(path, model_params, context_params, self._chat_template, draft, self._n_draft)
         asked, placement = model_params.n_gpu_layers, state.network.placement if state.network else None

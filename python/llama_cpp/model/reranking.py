@@ -98,7 +98,7 @@ def probabilities(logits: _Scores) -> _Scores:
 
 def _scorer(state: Loaded) -> tuple[Scheduler, Callable[[NDArray[np.float32]], float]]:
     """The scheduler that gives a pair's row, and what makes a logit of that row."""
-    network, name = state.weights(), state.file.path.name
+    network, name = state.weights(), state.file.name
     if (head := network.head) is None:
         yes, no = _answer_tokens(state)
         return state.scheduler, lambda logits: float(logits[yes]) - float(logits[no])
@@ -127,10 +127,10 @@ def _answer_tokens(state: Loaded) -> list[int]:
     if not may_answer or not (is_named or state.scheduler.pooling_type == LLAMA_POOLING_TYPE_RANK):
         way_out = " If it was trained to answer yes or no as one, set pooling_type to RANK." * may_answer
         raise UnsupportedError(
-            f"'{state.file.path.name}' is not a reranker: it has no head that scores a pair of texts. "
+            f"'{state.file.name}' is not a reranker: it has no head that scores a pair of texts. "
             f"Use one, such as cross-encoder/ms-marco-MiniLM-L6-v2, or compare embeddings.{way_out}"
         )
     tokens = [token for text in YES_NO if (token := state.vocabulary.token_id(text)) is not None]
     if len(tokens) < len(YES_NO):
-        raise UnsupportedError(f"'{state.file.path.name}' cannot rerank: 'yes' and 'no' are not its tokens.")
+        raise UnsupportedError(f"'{state.file.name}' cannot rerank: 'yes' and 'no' are not its tokens.")
     return tokens

@@ -24,7 +24,7 @@ _REWORDINGS = {
     r"Call embed\.": "Use /v1/embeddings.",
     r"Call Model\.rerank\.": "Use /v1/rerank.",
     r"pass truncate=True": 'set "truncate": true',
-    r"^'[^']*\.gguf'": "The model",
+    r"^'[^']*(\.gguf|:[A-Z0-9_]+)'": "The model",
 }
 
 

@@ -15,6 +15,7 @@ class RerankCall(Call):
     def __init__(self, state: Loaded, model_name: str, query: Any, documents: list[Any], body: Json) -> None:
         self._texts = [_text(f"documents[{i}]", each) for i, each in enumerate(documents)]
         self._top_n, self._returns_documents = count(body, "top_n", 1), flag(body, "return_documents")
+        self._normalize = flag(body, "normalize", True)
         self._work = RerankWork(
             state, query, self._texts, flag(body, "truncate"), instruction=body.get("instruction")
         )
@@ -22,7 +23,7 @@ class RerankCall(Call):
 
     def _reply(self) -> Json:
         logits = self._work.logits()
-        scores = probabilities(logits).tolist()
+        scores = (probabilities(logits) if self._normalize else logits).tolist()
         results = [
             {"index": index, "relevance_score": scores[index]}
             | ({"document": {"text": self._texts[index]}} if self._returns_documents else {})

@@ -44,7 +44,7 @@ class Importance:
 
     def fitted(self, model: GGUFFile, wanted: Collection[str]) -> dict[str, Floats]:
         """For those of `wanted` that have an entry, a row of importances for each expert."""
-        mismatch = f"The importance matrix '{self.path}' was made for another model than '{model.path.name}':"
+        mismatch = f"The importance matrix '{self.path}' was made for another model than '{model.name}':"
         rows = {}
         for name, values in self.columns.items():
             if name not in model.tensors:

@@ -81,7 +81,7 @@ def _changed_types(file: GGUFFile, params: ModelQuantizeParams, has_importance: 
         file.require_decoder(name)
         if _is_quantized(old := file.tensors[name].type) and not params.allow_requantize:
             raise ArgumentError(
-                f"'{file.path.name}' is already quantized: its tensor '{name}' is {_native.type_name(old)}, "
+                f"'{file.name}' is already quantized: its tensor '{name}' is {_native.type_name(old)}, "
                 "and a second rounding adds to the first. Start from an F32, F16 or BF16 file, or set "
                 "allow_requantize."
             )

@@ -35,7 +35,7 @@ class Head:
             found = file.tensors[name].shape
             if shape not in (found, (1, *found)):  # writers leave out the axis of a single label
                 raise ModelFileError(
-                    f"'{file.path.name}' does not fit its own hyperparameters: tensor '{name}' has "
+                    f"'{file.name}' does not fit its own hyperparameters: tensor '{name}' has "
                     f"shape {found}, but {shape} is needed."
                 )
             return read(name).reshape(shape)
@@ -46,7 +46,7 @@ class Head:
             return _Linear(values(f"{name}.weight", n_out, n_embd), bias)
 
         if f"{OUTPUT}.weight" not in file.tensors:
-            raise ModelFileError(f"'{file.path.name}' is a reranker, but lacks the tensor '{OUTPUT}.weight'.")
+            raise ModelFileError(f"'{file.name}' is a reranker, but lacks the tensor '{OUTPUT}.weight'.")
         shape = file.tensors[f"{OUTPUT}.weight"].shape
         self.n_labels = shape[0] if len(shape) > 1 else 1
         self.has_dense = f"{DENSE}.weight" in file.tensors
