@@ -9,6 +9,7 @@ import numpy as np
 
 from llama_cpp import Context, _native
 from llama_cpp.sampling import Sampling
+from tiny_models import finish
 
 DEADLINE = 120  # seconds; only a hang reaches it
 
@@ -81,10 +82,7 @@ def edited_gguf(source, target, keys=(), edit_tensor=lambda name, values: values
         writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
     for tensor in reader.tensors:
         writer.add_tensor(tensor.name, edit_tensor(tensor.name, np.array(tensor.data)))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     return target
 
 

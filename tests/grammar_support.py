@@ -2,13 +2,6 @@
 
 import numpy as np
 
-from llama_cpp.gguf_file import GGUFFile
-from llama_cpp.tokenizer import Vocabulary
-
-
-def open_vocabulary(path):
-    return Vocabulary(GGUFFile(path))
-
 
 def members(mask):
     return np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little")).tolist()

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from grammar_support import accepts, has, members, open_vocabulary
+from grammar_support import accepts, has, members
 from llama_cpp import (
     LLAMA_GRETYPE_ALT,
     LLAMA_GRETYPE_CHAR,
@@ -17,6 +17,7 @@ from llama_cpp import (
     GrammarElement,
     GrammarError,
 )
+from vocab_files import open_vocabulary
 
 
 @pytest.fixture(scope="module")

@@ -11,9 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from gguf import TokenType as Kind
 
-from grammar_support import accepts, has, members, open_vocabulary, random_texts
+from grammar_support import accepts, has, members, random_texts
 from llama_cpp import Context, Grammar, GrammarError, Model, TokenDataArray
 from tiny_models import write_llama
+from vocab_files import open_vocabulary
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,7 @@ from hf_models import edit_json, make_llama
 from llama_cpp import Model
 from llama_cpp.errors import ArgumentError, DownloadError, ModelNotFoundError, UnsupportedError
 from llama_cpp.sources import convert_source, resolve
+from llama_cpp.sources.hub import Repository
 from mock_hub import MockHub
 
 REPO = "owner/tiny-GGUF"
@@ -348,3 +349,14 @@ def test_a_download_that_fills_the_disk(hub, cache):
     assert "FileAccessError: Cannot write" in start(PLAIN, limit).communicate()[1]
     assert not list(cache.rglob("*.gguf"))
     assert resolve(PLAIN).read_bytes() == content
+
+
+def test_the_branch_is_noted_once_as_soon_as_a_file_is_there(hub, cache):
+    repository = Repository(REPO, None, None, cache)
+    commit, ref = repository.listing([]).commit, repository.cache / "refs/main"
+    with pytest.raises(ModelNotFoundError):
+        repository.download([PARTS[0], "absent.gguf"], commit, progress=False)
+    assert ref.read_text() == commit
+    os.utime(ref, (0, 0))
+    repository.download(PARTS, commit, progress=False)
+    assert ref.stat().st_mtime == 0

@@ -8,8 +8,9 @@ import jsonschema
 import pydantic
 import pytest
 
-from grammar_support import accepts, open_vocabulary, random_texts
+from grammar_support import accepts, random_texts
 from llama_cpp import Grammar, GrammarError, Model
+from vocab_files import open_vocabulary
 
 
 @pytest.fixture(scope="module")

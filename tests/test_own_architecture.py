@@ -117,6 +117,23 @@ def test_a_weights_name_with_too_much_in_it_is_explained(olmo, ask, message):
         Model(olmo[0])
 
 
+def test_values_and_array_take_the_same_names(olmo):
+    found = []
+
+    @architecture("olmo")
+    def forward(g, hp, w):
+        blk = w.block(0)
+        found.extend(
+            ask(name, 64, 64) for ask in (blk.values, blk.array) for name in ("attn_q", "attn_q.weight")
+        )
+        assert blk.values("attn_q.bias", 64) is None
+        blk.array("attn_q.bias", 64)
+
+    with pytest.raises(ModelFileError, match=r"lacks the tensor 'blk\.0\.attn_q\.bias'"):
+        Model(olmo[0])
+    assert [each.tobytes() for each in found] == [found[0].tobytes()] * 4
+
+
 def register_two_layers(after_rope, *, turns_values=False):
     """The second layer has no RoPE, though the first one's reaches it through attention."""
 

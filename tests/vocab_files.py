@@ -12,6 +12,7 @@ from gguf import TokenType
 
 from llama_cpp.gguf_file import GGUFFile
 from llama_cpp.tokenizer import Vocabulary
+from tiny_models import finish
 
 WORDS = "the The cat HTTP camelCase naïve Über привет Ελλάδα 中文 かな カナ 한글 ไทย x A e\u0301"
 SUFFIXES_AND_NUMBERS = "'s 't 're 'LL 'M ' 1 23 456 7890 ٣ ½"
@@ -34,10 +35,7 @@ def write_vocabulary(path, keys, metadata=None):
             writer.add_uint32(key, value)
         elif value is not None:
             writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     return path
 
 

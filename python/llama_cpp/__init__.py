@@ -133,6 +133,7 @@ from .functions import (
     generate,
     init_backend,
     max_devices,
+    model_quantize,
     numa_init,
     print_system_info,
     supports_gpu_offload,
@@ -144,7 +145,7 @@ from .grammar import Grammar, GrammarElement
 from .model import Model
 from .overrides import ModelKVOverride
 from .params import ContextParams, ModelParams, Params
-from .quantizing import ModelQuantizeParams, model_quantize
+from .quantizing import ModelQuantizeParams
 from .stream import Stream
 from .timings import Timings
 

@@ -141,6 +141,12 @@ def is_sequence(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray | Mapping | Set)
 
 
+def is_chat(value: object) -> bool:
+    """Whether `value` is a message, or a list that begins with one."""
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, Mapping) or hasattr(first, "model_dump")
+
+
 def is_many(prompt: Any) -> bool:
     """A list of integers is one prompt and a list of dicts is one chat; a list of texts or lists is many."""
     if not isinstance(prompt, list) or not prompt:

@@ -1,14 +1,20 @@
 """The module functions of llama_cpp.rb."""
 
+import os
 import time
 import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 
-from . import _native, arguments, gpus
+from . import _native, arguments, gpus, sources
 from .arguments import FLOAT_TINY, INT32_MAX, integer, number
 from .backends import open_backend
 from .candidates import TokenDataArray
 from .context import Context
 from .errors import ArgumentError, ContextFullError
+from .quantizing import ModelQuantizeParams
+from .safe_files import output_file, path_text
 
 _N_SPARE = 4  # positions that neither the prompt nor n_keep may take
 
@@ -84,6 +90,28 @@ def generate(
         tokens.append(token)
         unread = [token]
     return model.detokenize(tokens[n_prompt:]).strip()
+
+
+def model_quantize(
+    input_path: str | os.PathLike[str],
+    output_path: str | os.PathLike[str],
+    params: ModelQuantizeParams | None = None,
+    *,
+    progress: Callable[[int, int], object] | None = None,
+) -> None:
+    """Write the GGUF `input_path` to `output_path` in the type `params.ftype`.
+
+    `progress(done, total)` is called on this thread with bytes of tensors. If it raises, nothing is written.
+    """
+    from .quantizing.files import quantize_file
+
+    if not isinstance(params, ModelQuantizeParams | None):
+        raise arguments.wrong_type("params", params, "a ModelQuantizeParams")
+    if progress is not None and not callable(progress):
+        raise arguments.wrong_type("progress", progress, "a function of the bytes done and the bytes in all")
+    source = sources.local_gguf(Path(path_text(input_path, "input_path")))
+    output = output_file(output_path, "output_path")
+    quantize_file(source, output, replace(params) if params else ModelQuantizeParams(), progress)
 
 
 def backend_init() -> None:

@@ -22,6 +22,7 @@ VALUE_DTYPES: list["np.dtype[Any] | None"] = [
     np.dtype(code) if code else None
     for code in ("u1", "i1", "u2", "i2", "u4", "i4", "f4", "?", "U", "", "u8", "i8", "f8")
 ]
+EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 
 
 def stored_type(kind: int) -> int:
@@ -135,6 +136,12 @@ class GGUFFile:
         stored = self.tensor_bytes(name)
         self.require_decoder(name)
         return _native.dequantize(stored, self.tensors[name].type).reshape(self.tensors[name].shape)
+
+    def wrong_shape(self, name: str, needed: tuple[int, ...]) -> ModelFileError:
+        return ModelFileError(
+            f"'{self.name}' does not fit its own hyperparameters: tensor '{name}' has "
+            f"shape {self.tensors[name].shape}, but {needed} is needed."
+        )
 
     def require_decoder(self, name: str) -> None:
         if (kind := self.tensors[name].type) not in (known := _native.supported_types()):

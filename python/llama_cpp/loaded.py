@@ -1,6 +1,5 @@
 """All that an open `Model` holds. Closing the model drops its one reference to this."""
 
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -99,8 +98,7 @@ class Loaded:
         if isinstance(prompt, str):
             refuse_overflow(self.vocabulary, prompt, self.scheduler.limit)
             return self.vocabulary.encode_prompt(prompt)
-        first = prompt[0] if isinstance(prompt, list) and prompt else prompt
-        if isinstance(first, Mapping) or hasattr(first, "model_dump"):
+        if arguments.is_chat(prompt):
             raise ArgumentTypeError(
                 "A prompt is a string or token ids. For message dicts, call chat or stream_chat."
             )

@@ -50,9 +50,13 @@ class SamplingOptions(TypedDict, total=False):
     json_schema: "JsonSchema | None"
 
 
+def asks_for_chance(seed: int) -> bool:
+    return seed in (-1, LLAMA_DEFAULT_SEED)
+
+
 def actual_seed(seed: int) -> int:
     """`seed`, or a new random one where it asks for that."""
-    return int.from_bytes(os.urandom(8)) if seed in (-1, LLAMA_DEFAULT_SEED) else seed
+    return int.from_bytes(os.urandom(8)) if asks_for_chance(seed) else seed
 
 
 def check_keywords(call: str, options: Iterable[str], own: Iterable[str] = ()) -> None:

@@ -8,10 +8,8 @@ import numpy as np
 
 from .. import _native
 from ..errors import ModelFileError, UnsupportedError
-from ..gguf_file import GGUFFile
+from ..gguf_file import EMBEDDING, OUTPUT, GGUFFile
 from .lora import Floats
-
-EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 
 _UNADAPTABLE = tuple(
     f"{name}.weight"

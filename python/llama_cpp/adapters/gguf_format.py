@@ -7,8 +7,8 @@ from pathlib import Path
 from ..description import architecture_name
 from ..errors import ModelFileError, UnsupportedError
 from ..fields import Fields, is_number
-from ..gguf_file import GGUFFile
-from .fitting import EMBEDDING, Fitting
+from ..gguf_file import EMBEDDING, GGUFFile
+from .fitting import Fitting
 from .lora import Update
 
 _HALVES = (".lora_a", ".lora_b")

@@ -11,9 +11,9 @@ from ..convert import files
 from ..convert.names import bare_name
 from ..convert.safetensors import StoredTensor, read_header
 from ..errors import ModelFileError, ModelNotFoundError, UnsupportedError
-from ..gguf_file import GGUFFile
+from ..gguf_file import EMBEDDING, OUTPUT, GGUFFile
 from ..hyperparams import Hyperparams
-from .fitting import EMBEDDING, OUTPUT, Fitting
+from .fitting import Fitting
 from .lora import Floats, Update
 from .peft_config import PeftConfig
 

@@ -116,9 +116,6 @@ class Weights:
         if info is None:
             return False
         if info.shape != shape:
-            raise ModelFileError(
-                f"'{self._file.name}' does not fit its own hyperparameters: tensor '{name}' has "
-                f"shape {info.shape}, but {shape} is needed."
-            )
+            raise self._file.wrong_shape(name, shape)
         self._used.add(name)
         return True

@@ -115,11 +115,7 @@ def _local_pool(args: argparse.Namespace) -> Iterator["Pool"]:
 
 def _for_actors(source: str | None) -> str | None:
     """An actor has another working folder. What is not here is a hub id, or a path on the nodes."""
-    if source is None:
-        return None
-    path = expanded(source)
-    is_here = any(each and Path(each).exists() for each in (path, path.rpartition(":")[0]))
-    return str(Path(path).absolute()) if is_here else source
+    return str(Path(expanded(source)).absolute()) if source and options.is_local(source) else source
 
 
 @contextmanager

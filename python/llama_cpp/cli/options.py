@@ -22,10 +22,14 @@ def source_options(args: argparse.Namespace) -> dict[str, Any]:
     return {"revision": args.revision, "cache_dir": args.cache_dir}
 
 
+def is_local(source: str) -> bool:
+    """Whether it is a path that exists, with or without a `:TYPE`."""
+    return any(Path(expanded(text)).exists() for text in (source, source.rpartition(":")[0]) if text)
+
+
 def source_name(source: str) -> str:
     """What to call the model before others, who need not learn where its file is."""
-    is_local = any(Path(expanded(text)).exists() for text in (source, source.rpartition(":")[0]) if text)
-    return Path(expanded(source)).absolute().name.removesuffix(".gguf") if is_local else source
+    return Path(expanded(source)).absolute().name.removesuffix(".gguf") if is_local(source) else source
 
 
 def add_text(parser: argparse.ArgumentParser, name: str, meaning: str) -> None:

@@ -43,7 +43,7 @@ def open_model(path: str | os.PathLike[str], keywords: dict[str, Any]) -> Model:
     for name in ("n_threads", "n_threads_batch"):
         if settings.get(name) in (0, -1):
             del settings[name]
-    draft = keywords["draft_model"]
+    draft = keywords.get("draft_model")
     n_draft = min(getattr(draft, "num_pred_tokens", DEFAULT_DRAFT), MAX_DRAFT)
     if isinstance(inner := getattr(draft, "model", None), Model) and hasattr(draft, "create_completion"):
         draft = inner
@@ -51,7 +51,7 @@ def open_model(path: str | os.PathLike[str], keywords: dict[str, Any]) -> Model:
         model = Model(path, draft=draft, n_draft=n_draft, **settings)
     except ModelNotFoundError as error:
         raise NoSuchModelError(str(error)) from None
-    if keywords["lora_path"]:
+    if keywords.get("lora_path"):
         model.apply_lora_from_file(keywords["lora_path"], keywords["lora_scale"])
     if (network := model._loaded().network) and model.rope_type >= 0:
         rope = network.hyperparams.rope

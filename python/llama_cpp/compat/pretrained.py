@@ -8,8 +8,8 @@ from pathlib import Path
 
 from .. import arguments, sources
 from ..errors import ArgumentError
+from ..gguf_names import all_parts, find_models, is_gguf_name, listed, usual_names
 from ..safe_files import explained, path_text, replacing
-from ..sources.gguf_names import all_parts, find_models, is_gguf_name, listed, usual_names
 from ..sources.hub import HubUnreachableError, Listing, Repository
 from .opening import NoSuchModelError
 

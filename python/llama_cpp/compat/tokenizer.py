@@ -3,25 +3,24 @@
 import ctypes
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from .. import arguments
 from ..model import Model
 from ..tokenizer import Vocabulary
-
-if TYPE_CHECKING:
-    from .llama import Llama
+from .base import LlamaBase
+from .opening import open_model
 
 
 class LlamaTokenizer:
-    def __init__(self, llama: "Llama") -> None:
+    def __init__(self, llama: LlamaBase) -> None:
         self._model = llama.model  # not `llama`, whose memory a cycle would hold
 
     @classmethod
     def from_ggml_file(cls, path: str | os.PathLike[str]) -> Self:
-        from .llama import Llama
-
-        return cls(Llama(path, vocab_only=True))
+        llama = LlamaBase()
+        llama.model = open_model(path, {"vocab_only": True})
+        return cls(llama)
 
     def tokenize(self, text: bytes | str, add_bos: bool = True, special: bool = True) -> list[int]:
         """With `add_bos`, the model's own marks go around the text, if it has any."""

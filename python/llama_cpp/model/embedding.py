@@ -1,6 +1,6 @@
 """`Model.embed`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -77,8 +77,7 @@ def normalized(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def _may_be_ids(value: Any) -> bool:
     """A list of messages is not, and the advice that a prompt gets for one does not apply here."""
-    first = value[0] if isinstance(value, list) and value else None
-    return arguments.is_sequence(value) and not (isinstance(first, Mapping) or hasattr(first, "model_dump"))
+    return arguments.is_sequence(value) and not arguments.is_chat(value)
 
 
 def _within_reach(state: Loaded, text: str, truncate: bool) -> str:

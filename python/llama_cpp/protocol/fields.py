@@ -6,10 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from .. import arguments
-from ..constants import LLAMA_DEFAULT_SEED
 from ..errors import ArgumentError, UnsupportedError
 from ..loaded import Loaded
-from ..sampling import Sampling, SamplingOptions
+from ..sampling import Sampling, SamplingOptions, asks_for_chance
 from .call import Json
 from .limits import MAX_N, MAX_STOP_LENGTH, MAX_STOPS
 
@@ -86,6 +85,6 @@ def samplings(state: Loaded, body: Json, max_tokens: int | None, n_logprobs: int
     first = state.sampling(max_tokens, _options(state, body) | {"logprobs": n_logprobs})
     if len(first.stop) > MAX_STOPS or any(len(stop) > MAX_STOP_LENGTH for stop in first.stop):
         raise ArgumentError(f"stop takes up to {MAX_STOPS} strings of up to {MAX_STOP_LENGTH:,} characters.")
-    if first.seed in (-1, LLAMA_DEFAULT_SEED):
+    if asks_for_chance(first.seed):
         return [first] * n
     return [replace(first, seed=(first.seed + index) % 2**64) for index in range(n)]

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..errors import FileAccessError, ModelFileError
 from ..gguf_file import GGUFFile
+from ..gguf_names import part_names
 from ..safe_files import check_output, expanded, explained
-from ..sources.gguf_names import part_names
 from .header import ALIGNMENT_KEY, DEFAULT_ALIGNMENT, encoded, stored_keys, type_keys
 from .importance import KEY_PREFIX, read_importance
 from .params import ModelQuantizeParams

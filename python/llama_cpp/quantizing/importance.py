@@ -12,10 +12,9 @@ import numpy as np
 
 from ..errors import ModelFileError, ModelNotFoundError
 from ..fields import Fields
-from ..gguf_file import GGUFFile
+from ..gguf_file import EMBEDDING, OUTPUT, GGUFFile
 from ..safe_files import explained
 from .header import encoded
-from .mixes import EMBEDDING, OUTPUT
 from .tensors import Floats
 
 logger = logging.getLogger(__name__)

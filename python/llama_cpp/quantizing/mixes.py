@@ -11,12 +11,12 @@ import numpy as np
 from .. import _native
 from ..constants import GGMLType
 from ..fields import is_integer
+from ..gguf_file import EMBEDDING, OUTPUT
 
 logger = logging.getLogger(__name__)
 
 Shape: TypeAlias = tuple[int, ...]
 
-EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 
 # Small tensors that steer much, and those that no matrix product reads.
 _LEFT_ALONE = re.compile(

@@ -11,12 +11,12 @@ import numpy as np
 from .. import _native
 from ..constants import GGML_TYPE_F32, GGML_TYPE_MXFP4
 from ..errors import ArgumentError, ModelFileError
-from ..gguf_file import GGUFFile, has_small_super_blocks, stored_type
+from ..gguf_file import OUTPUT, GGUFFile, has_small_super_blocks, stored_type
 from ..safe_files import explained
 from .file_types import NAMES_BY_NUMBER
 from .header import ALIGNMENT_KEY, DEFAULT_ALIGNMENT
 from .importance import Importance
-from .mixes import OUTPUT, choose_types
+from .mixes import choose_types
 from .params import ModelQuantizeParams
 from .tensors import Bytes, Floats, Job, Tensor, chunks, encode, size_of
 

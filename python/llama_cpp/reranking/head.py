@@ -34,10 +34,7 @@ class Head:
         def values(name: str, *shape: int) -> NDArray[np.float32]:
             found = file.tensors[name].shape
             if shape not in (found, (1, *found)):  # writers leave out the axis of a single label
-                raise ModelFileError(
-                    f"'{file.name}' does not fit its own hyperparameters: tensor '{name}' has "
-                    f"shape {found}, but {shape} is needed."
-                )
+                raise file.wrong_shape(name, shape)
             return read(name).reshape(shape)
 
         def layer(name: str, n_out: int) -> _Linear:

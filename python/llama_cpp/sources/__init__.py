@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import ArgumentError, ArgumentTypeError, ModelFileError, ModelNotFoundError, UnsupportedError
+from ..gguf_names import all_parts, is_gguf_name, is_part
 from ..quantizing.file_types import check_type
 from ..safe_files import check_output, explained, path_text
-from .gguf_names import all_parts, is_gguf_name, is_part
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 _REVISION = re.compile(r"(?!/)(?!.*\.\.)[^\s\0]+")

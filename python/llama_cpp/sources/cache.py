@@ -10,8 +10,8 @@ from pathlib import Path
 from .. import convert
 from ..convert.files import input_files
 from ..errors import FileAccessError
+from ..gguf_names import all_parts
 from ..safe_files import explained, locked, replacing
-from .gguf_names import all_parts
 
 logger = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from ..convert import DEFAULT_TYPE, files
 from ..errors import ADAPTER_WAY_OUT, DownloadError, ModelNotFoundError, UnsupportedError
+from ..gguf_names import all_parts, choose_model, find_models, is_gguf_name, listed, usual_names
 from ..quantizing.file_types import TYPE_NAMES, check_type, is_type_name
 from ..safe_files import explained
 from .cache import Bookmark, Opened, converted, folder_store, repository_store
-from .gguf_names import all_parts, choose_model, find_models, is_gguf_name, listed, usual_names
 from .hub import RECHECK_SECONDS, HubUnreachableError, Listing, Repository
 
 logger = logging.getLogger(__name__)

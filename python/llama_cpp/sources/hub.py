@@ -47,10 +47,17 @@ class Repository:
     def snapshot(self, commit: str) -> Path:
         return self.cache / "snapshots" / commit
 
+    def _cached_commit(self) -> str | None:
+        try:
+            return self.revision if self.is_pinned else self._ref.read_text().strip()
+        except (OSError, ValueError):
+            return None
+
     def cached_listing(self) -> Listing | None:
         """The files of this revision that any program has downloaded."""
+        if (commit := self._cached_commit()) is None:
+            return None
         try:
-            commit = self.revision if self.is_pinned else self._ref.read_text().strip()
             folder = self.snapshot(commit)
             names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
         except (OSError, ValueError):
@@ -120,7 +127,7 @@ class Repository:
 
     def _note_branch(self, commit: str) -> None:
         """The client does this only for a download by branch, and offline use needs it."""
-        if not self.is_pinned:
+        if not self.is_pinned and self._cached_commit() != commit:
             self._ref.parent.mkdir(parents=True, exist_ok=True)
             with replacing(self._ref) as ref:
                 ref.write_text(commit)

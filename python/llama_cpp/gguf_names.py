@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from ..errors import ArgumentError
+from .errors import ArgumentError
 
 DEFAULT_TAGS = ("Q4_K_M", "Q8_0")
 _MAX_LISTED = 40
