@@ -112,7 +112,7 @@ def tiny_lora(tiny_gguf, tmp_path_factory):
     [
         {},
         {"use_rslora": True, "r": 1},
-        {"rank_pattern": {"q_proj": 7, r"^model\.layers\.1\.mlp\..*": 2}, "use_rslora": True},
+        {"rank_pattern": {"q_proj": 7, r"^model\..+\.1\.(mlp|ffn)\.\w+_.*": 2}, "use_rslora": True},
         {"alpha_pattern": {"0.self_attn.k_proj": 20, "k_proj": 1, "proj": 99}},
         {"target_modules": ["v_proj", *ENDS]},
         {"target_modules": ["k_proj"], "layers_to_transform": [1], "fan_in_fan_out": True},
@@ -285,11 +285,21 @@ def test_a_saved_embedding_must_be_the_models_own(original, adapter, tmp_path, t
         ({"r": 8}, ModelFileError, "a rank of 8, but its tensors have 4"),
         ({"lora_alpha": "16"}, ModelFileError, "lora_alpha"),
         ({"alpha_pattern": {"q_proj(": 1}}, ModelFileError, r"q_proj\("),
+        ({"rank_pattern": {"((.*)*)*X": 3}}, ModelFileError, "over 10,000,000 ways"),
+        ({"rank_pattern": {"(.|.?){40}X": 3}}, ModelFileError, "over 10,000,000 ways"),
+        ({"rank_pattern": {"(?=(){999999999})": 3}}, ModelFileError, "over 10,000,000 ways"),
     ],
 )
 def test_a_config_beyond_plain_lora_is_refused_by_name(base, adapter, changes, error, message):
     edit_json(adapter / "adapter_config.json", **changes)
     with pytest.raises(error, match=message):
+        read_lora(adapter, GGUFFile(base), 1)
+
+
+def test_patterns_share_a_limit_of_time(base, adapter, monkeypatch):
+    monkeypatch.setattr("llama_cpp.adapters.patterns.MAX_SECONDS", 0)
+    edit_json(adapter / "adapter_config.json", alpha_pattern={".*.*X": 1})
+    with pytest.raises(ModelFileError, match="take over 0 s to match"):
         read_lora(adapter, GGUFFile(base), 1)
 
 

@@ -183,6 +183,13 @@ def test_spm_starts_a_new_text_after_an_added_token(make):
     assert vocabulary.encode("the<|c|><u>cat") == [*reference.encode("the<|c|>"), user, *cat]
 
 
+def test_an_added_token_has_a_limit_of_length(make):
+    reference = reference_spm()
+    assert make(spm_keys(reference, [], ["u" * 1024])).encode("u" * 1024) == [reference.vocab_size()]
+    with pytest.raises(ModelFileError, match="over 1,024 characters"):
+        make(spm_keys(reference, [], ["u" * 1025])).encode("u")
+
+
 def test_the_merge_loop_takes_the_best_score_and_then_the_leftmost():
     pieces = [b"?", b"a", b"b", b"aa", b"ab"]
     for scores, expected in [([0, 0, 0, 1, 1], [3, 2]), ([0, 0, 0, 1, 2], [1, 4])]:

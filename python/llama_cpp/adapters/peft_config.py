@@ -2,13 +2,13 @@
 
 import logging
 import math
-import re
 from pathlib import Path
 
 from ..arguments import FLOAT_MAX
 from ..convert.files import read_fields
 from ..errors import ModelFileError, UnsupportedError
 from ..fields import Fields, is_number
+from .patterns import Patterns
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class PeftConfig:
         if unknown := [key for key in config if config.get(key) and key not in _KNOWN.split()]:
             logger.warning("'%s' sets %s, which this version does not know.", path, ", ".join(unknown))
         self._ranks, self._alphas = config.section("rank_pattern"), config.section("alpha_pattern")
-        self._patterns = {key: _compile(key, path) for key in [*self._ranks, *self._alphas]}
+        self._patterns = Patterns([*self._ranks, *self._alphas], path)
 
     def strength(self, module: str, stored_rank: int) -> float:
         settings, key = self._setting(self._ranks, module, "r")
@@ -63,17 +63,8 @@ class PeftConfig:
 
     def _setting(self, exceptions: Fields, module: str, usual_key: str) -> tuple[Fields, str]:
         """Where a module's setting is: under the first pattern that ends its name, or else the usual key."""
-        matches = ((exceptions, key) for key in exceptions if self._patterns[key].fullmatch(module))
+        matches = ((exceptions, key) for key in exceptions if self._patterns.ends(key, module))
         return next(matches, (self._config, usual_key))
-
-
-def _compile(pattern: str, path: Path) -> re.Pattern[str]:
-    try:
-        return re.compile(rf"(.*\.)?({pattern})")
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ModelFileError(
-            f"'{path}' has the pattern {pattern[:80]!r}, which is invalid: {error}."
-        ) from error
 
 
 def _refuse_variants(config: Fields) -> None:

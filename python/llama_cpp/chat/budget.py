@@ -25,6 +25,11 @@ _SPREADING = {"indent", "tojson", "expandtabs", "wordwrap", "translate", "urlize
 _FORMATTING = {"%", "format", "format_map", "strftime_now"}
 
 
+def _require_bits(n_bits: int) -> None:
+    if n_bits > MAX_INTEGER_BITS:
+        raise SecurityError(f"it makes a number of over {MAX_INTEGER_BITS:,} bits")
+
+
 class Budget:
     def __init__(self, given: object) -> None:
         self._deadline = time.thread_time() + MAX_SECONDS
@@ -58,8 +63,8 @@ class Budget:
     def made(self, value: Any) -> Any:
         if isinstance(value, Iterator):
             return self.each_of(value)
-        if isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS:
-            raise SecurityError(f"it makes a number of over {MAX_INTEGER_BITS:,} bits")
+        if isinstance(value, int):
+            _require_bits(value.bit_length())
         is_new = id(value) not in self._sizes
         self._require(self.size(value))
         if is_new and isinstance(value, str | bytes | list | tuple | dict):
@@ -94,11 +99,9 @@ class Budget:
                 else numbers[0] * self.size(others[0] if isinstance(subject, int) else subject)
             )
         if name == "**":
-            return (
-                numbers[1] * numbers[0].bit_length() * (self._most // MAX_INTEGER_BITS)
-                if len(numbers) == 2
-                else 0
-            )
+            if len(numbers) == 2:
+                _require_bits(numbers[1] * (numbers[0].bit_length() - 1))
+            return 0
         largest = max(map(self.size, others), default=0)
         if name in _PADDING:
             return max(numbers, default=0) * (1 + largest)

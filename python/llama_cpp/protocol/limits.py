@@ -1,4 +1,4 @@
-"""The most that one request may ask for. docs/server.md states each."""
+"""The most that one request may ask for. docs/limits.md states each."""
 
 MAX_BODY_BYTES = 8 << 20  # these two are the server's defaults
 MAX_QUEUE = 256

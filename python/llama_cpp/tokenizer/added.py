@@ -3,6 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from ..errors import ModelFileError
+
+MAX_LENGTH = 1024  # a search tries each length at each place in the text
+
 
 class AddedTokens:
     """Looks up by first character and length: a regex of thousands of tokens takes long to compile."""
@@ -10,7 +14,9 @@ class AddedTokens:
     def __init__(self, ids: Mapping[str, int]) -> None:
         self.ids = ids
         lengths: dict[str, set[int]] = {}
-        for text in ids:
+        for text, token in ids.items():
+            if len(text) > MAX_LENGTH:
+                raise ModelFileError(f"The added token {token} has over {MAX_LENGTH:,} characters.")
             lengths.setdefault(text[0], set()).add(len(text))
         self._lengths = {first: sorted(found, reverse=True) for first, found in lengths.items()}
         self._first = re.compile(f"[{re.escape(''.join(lengths))}]" if lengths else "(?!)")
