@@ -15,7 +15,7 @@ LAYERS = """
     gguf_file params
     description fingerprint fitting quantizing rope tokenizer
     grammar hyperparams reranking
-    building placement sampling scheduling.reading scheduling.withholding
+    building placement reading sampling withholding
     architectures chat
     convert
     adapters graph sources
@@ -59,7 +59,7 @@ def imports():
 
 
 def part_of(module):
-    return module if module in HEIGHTS else module.partition(".")[0]
+    return module.partition(".")[0]
 
 
 def test_every_part_has_a_layer():

@@ -6,7 +6,7 @@ import pytest
 
 from api_support import DEADLINE, Spy, plain_loop, random_tokens, script
 from llama_cpp import ClosedError, Model
-from llama_cpp.scheduling.withholding import Withheld, next_piece
+from llama_cpp.withholding import Withheld, next_piece
 
 PROMPT = random_tokens(12)
 

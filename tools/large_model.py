@@ -87,9 +87,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=args.folder) as scratch:
         checkpoint, whole, small = (Path(scratch, name) for name in ("model", "f16.gguf", "q4.gguf"))
         print(f"{write_checkpoint(checkpoint, args.tokenizer):,} parameters", flush=True)
-        results = [fits(FILE_STEP_BYTES, "convert", checkpoint, whole, "--type", "f16")]
+        results = [fits(FILE_STEP_BYTES, "convert", checkpoint, whole, "--type", "f16", "-q")]
         shutil.rmtree(checkpoint)
-        results.append(fits(FILE_STEP_BYTES, "quantize", whole, small, "Q4_K_M"))
+        results.append(fits(FILE_STEP_BYTES, "quantize", whole, small, "Q4_K_M", "-q"))
         size, cache = small.stat().st_size, N_POSITIONS * N_LAYER * 2 * KV_WIDTH * 2
         print(f"the Q4_K_M file takes {size / 1e6:,.0f} MB")
         prompt = " water" * (N_POSITIONS - 16)

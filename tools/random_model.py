@@ -2,6 +2,7 @@
 
     python tools/random_model.py qwen35 qwen35.gguf     # Qwen3.5-4B in Q4_K_M, with a smaller vocabulary
     python tools/random_model.py gpt-oss gpt-oss.gguf   # four layers of gpt-oss-20b, in MXFP4 and Q8_0
+    python tools/random_model.py qwen3moe moe.gguf      # ten layers like Qwen3-30B-A3B's, with 64 experts
 
 Each tensor is drawn from a small pool of quantized blocks, so writing takes about as long as a copy.
 """
@@ -127,7 +128,27 @@ def gpt_oss(n_vocab: int, n_layer: int = 4) -> Layout:
     return Layout("MXFP4_MOE", keys, shapes)
 
 
-LAYOUTS = {"qwen35": qwen35, "gpt-oss": gpt_oss}
+def qwen3moe(n_vocab: int, n_layer: int = 10) -> Layout:
+    d, d_ff, n_experts = 2048, 768, 64
+    keys = common_keys(d, 32, 4, 128) | {
+        "block_count": n_layer,
+        "feed_forward_length": 8 * d_ff,
+        "expert_feed_forward_length": d_ff,
+        "expert_count": n_experts,
+        "expert_used_count": 8,
+        "rope.freq_base": 1e6,
+    }
+    block: Shapes = {"attn_norm": (d,), "ffn_norm": (d,), "attn_q_norm": (128,), "attn_k_norm": (128,)}
+    block |= {"attn_q": (4096, d), "attn_k": (512, d), "attn_v": (512, d), "attn_output": (d, 4096)}
+    block |= {"ffn_gate_inp": (n_experts, d), "ffn_down_exps": (n_experts, d, d_ff)}
+    block |= {"ffn_gate_exps": (n_experts, d_ff, d), "ffn_up_exps": (n_experts, d_ff, d)}
+    shapes: Shapes = {"token_embd": (n_vocab, d), "output": (n_vocab, d), "output_norm": (d,)}
+    for i in range(n_layer):
+        shapes |= in_block(i, block)
+    return Layout("Q4_K_M", keys, {f"{name}.weight": shape for name, shape in shapes.items()})
+
+
+LAYOUTS = {"qwen35": qwen35, "gpt-oss": gpt_oss, "qwen3moe": qwen3moe}
 
 
 def vocabulary(n_vocab: int) -> dict[str, Any]:
@@ -192,7 +213,7 @@ def main() -> None:
     parser.add_argument("architecture", choices=LAYOUTS)
     parser.add_argument("output", type=Path)
     parser.add_argument("--vocab", type=int, default=32768, help="tokens (the real models have over 200,000)")
-    parser.add_argument("--layers", type=int, help="32 for qwen35 and 4 for gpt-oss, which give about 2 GB")
+    parser.add_argument("--layers", type=int, help="by default, as many as give about 2 GB")
     options = parser.parse_args()
     if options.vocab < 259 or (options.layers is not None and options.layers < 1):
         parser.error("a model needs at least 259 tokens and one layer")

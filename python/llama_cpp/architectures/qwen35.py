@@ -58,7 +58,7 @@ def _recur(blk: Layers, x: Tensor, sizes: _Delta) -> Tensor:
         qkv,
         steps + w.array("ssm_dt.bias", n),
         strengths,
-        taps=w.array("ssm_conv1d.weight", d_qk + d_v, sizes.n_taps),
+        taps=w.array("ssm_conv1d", d_qk + d_v, sizes.n_taps),
         rates=w.array("ssm_a", n),
         n_key_heads=sizes.n_key_heads,
         key_size=sizes.key_size,

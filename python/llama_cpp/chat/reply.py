@@ -9,7 +9,7 @@ from ..completion import ToolCall
 from ..errors import GrammarError, UnsupportedError
 from ..grammar import Grammar, library
 from ..grammar.matcher import Mask, Matcher
-from ..scheduling.reading import Reader, Reading
+from ..reading import Reader, Reading
 from ..tokenizer import Vocabulary
 from .constraint import Constraint, Matchers
 from .fitting import CALL_ID, call_id

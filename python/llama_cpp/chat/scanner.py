@@ -8,8 +8,8 @@ import codecs
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import TypeAlias, TypeVar
 
-from ..scheduling.withholding import possible_start
 from ..tokenizer.added import AddedTokens
+from ..withholding import possible_start
 
 _Result = TypeVar("_Result")
 Scan: TypeAlias = Generator[None, None, _Result]

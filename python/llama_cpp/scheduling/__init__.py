@@ -1,7 +1,7 @@
 """Runs the requests of all of a model's callers on one shared context."""
 
+from ..reading import Reader
 from .generation import Generation
-from .reading import Reader
 from .request import Evaluation
 from .scheduler import Scheduler
 

@@ -88,7 +88,7 @@ class ModelDrafter:
 
     def __init__(self, network: Network, own: Vocabulary, params: ContextParams, target: Vocabulary) -> None:
         self._n_shared = min(own.n_vocab, target.n_vocab)
-        _check_vocabularies(network.file.path.name, own, target)
+        _check_vocabularies(network.file.name, own, target)
         self._scheduler = Scheduler(network, own, params, n_expendable=MAX_DRAFT + 1)
         self._n_read: WeakKeyDictionary[Request, int] = WeakKeyDictionary()
 

@@ -11,11 +11,11 @@ from .. import _native
 from ..completion import Completion, FinishReason, Piece
 from ..errors import ArgumentError, ContextFullError
 from ..plan import Limit
+from ..reading import Reader, Reading
 from ..sampling import Sampling, TokenLogprob, token_logprobs
 from ..tokenizer import Vocabulary
-from .reading import Reader, Reading
+from ..withholding import Withheld, next_piece
 from .request import Request, unusable
-from .withholding import Withheld, next_piece
 
 
 class Progress(NamedTuple):

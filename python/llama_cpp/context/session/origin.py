@@ -24,7 +24,7 @@ def origin_of(plan: Plan, adapters: tuple[Adapter, ...]) -> dict[str, Any]:
     n_ctx = plan.params.n_ctx or plan.network.hyperparams.n_ctx_train
     is_short = "rope_factors_short.weight" in file.tensors and n_ctx <= rope.n_ctx_orig  # LongRoPE's choice
     return {
-        "model": f"{file.path.name} ({describe(file)})",  # only for messages
+        "model": f"{file.name} ({describe(file)})",  # only for messages
         "weights": plan.network.fingerprint,
         "adapters": sorted(adapter.digest for adapter in adapters),
         "cache_types": [_native.type_name(int(kind)) for kind in (plan.params.type_k, plan.params.type_v)],

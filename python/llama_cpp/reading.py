@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..completion import ToolCall
+from .completion import ToolCall
 
 if TYPE_CHECKING:
-    from ..grammar.matcher import Mask, Matcher
+    from .grammar.matcher import Mask, Matcher
 
 
 class Reading(NamedTuple):
