@@ -13,7 +13,8 @@ TEXT = "the wall, <|im_end|> é 你"
 
 
 def use_model(path):
-    """Each call has its turn, whichever fail."""
+    """Each call has its turn, whichever fail. Returns whether the model answered them all."""
+    n_answered = 0
     with suppress(LlamaError), Model(path, vocab_only=True) as model:
         dict(model.metadata), model.desc, model.n_params
         model.detokenize(model.tokenize(TEXT, add_bos=True, special=True))
@@ -25,8 +26,8 @@ def use_model(path):
         ):
             with suppress(LlamaError):
                 call()
-        return True
-    return False
+                n_answered += 1
+    return n_answered == 3
 
 
 def use_grammar(model, text):
@@ -69,6 +70,8 @@ def use_session(context, path):
             for position in (context.kv_cache_seq_pos_max(seq_id) + 1, 1):
                 with suppress(LlamaError):
                     context.decode(Batch.get_one([5], pos_zero=position, seq_id=seq_id))
-        context.kv_cache_seq_add(0, 1, -1, 3)
-        context.kv_cache_seq_cp(0, 1, 0, -1)
+        with suppress(LlamaError):
+            context.kv_cache_seq_add(0, 1, -1, 3)
+        with suppress(LlamaError):
+            context.kv_cache_seq_cp(0, 1, 0, -1)
         context.save_session_file(path, [])

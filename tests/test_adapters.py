@@ -113,6 +113,7 @@ def tiny_lora(tiny_gguf, tmp_path_factory):
         {},
         {"use_rslora": True, "r": 1},
         {"rank_pattern": {"q_proj": 7, r"^model\..+\.1\.(mlp|ffn)\.\w+_.*": 2}, "use_rslora": True},
+        {"alpha_pattern": {r"layers\.\d+\.\w+\.q.*p.*o.*": 5}},
         {"alpha_pattern": {"0.self_attn.k_proj": 20, "k_proj": 1, "proj": 99}},
         {"target_modules": ["v_proj", *ENDS]},
         {"target_modules": ["k_proj"], "layers_to_transform": [1], "fan_in_fan_out": True},

@@ -37,7 +37,9 @@ HEIGHTS = {part: height for height, line in enumerate(LAYERS.splitlines()) for p
 
 def run_time_imports(node):
     if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        return
+        node = ast.Module(node.orelse, [])
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        assert not ast.unparse(node).split()[1].startswith("llama_cpp"), "imports must be relative"
     if isinstance(node, ast.ImportFrom) and node.level:
         yield node
     for child in ast.iter_child_nodes(node):

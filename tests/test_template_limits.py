@@ -3,6 +3,7 @@
 import tracemalloc
 
 import pytest
+from jinja2 import Template
 
 from llama_cpp import ChatTemplateError, Model
 from llama_cpp.chat import budget
@@ -37,6 +38,13 @@ def doubling(start, step):
         BIG + "{{ s.replace('a', s) }}",
         BIG + "{{ s | replace('', s) }}",
         BIG + "{{ s.join(s) }}",
+        BIG + "{{ ('{0.x}' * 99999).format(namespace(x=s)) }}",
+        "{{ '{0:{1.x}}'.format(1, namespace(x=10**10)) }}",
+        "{{ '%0000000000000000000000009999999999d' % 1 }}",
+        BIG + "{{ ([namespace(x=s)] * 99999) | join('', 'x') }}",
+        BIG + "{{ s | replace(new=s, old='a') }}",
+        BIG + "{{ s.encode().replace('a'.encode(), s.encode()) }}",
+        BIG + "{{ s.strip('b' * 999999 + 'a') }}",
         BIG + "{{ range(999) | map('string') | join(s) }}",
         BIG + "{{ ([namespace(x=s)] * 99999) | map(attribute='x') | join }}",
         BIG + "{% set t %}{% for i in range(99999) %}{{ s }}{% endfor %}{% endset %}",
@@ -65,12 +73,32 @@ def test_a_huge_value_is_refused_before_it_is_made(tiny_gguf, template):
     [
         "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}",
         "{% macro f(n) %}{% if n %}{{ f(n - 1) ~ f(n - 1) }}{% endif %}{% endmacro %}{{ f(60) }}",
+        "{{ ([[1]] * 999999) | sum(start=[]) }}",
     ],
 )
 def test_endless_work_is_stopped(tiny_gguf, monkeypatch, template):
     monkeypatch.setattr(budget, "MAX_SECONDS", 0.05)
-    with pytest.raises(ChatTemplateError, match="takes over"):
+    with pytest.raises(ChatTemplateError, match=r"takes? (over|too much memory)"):
         Model(tiny_gguf, vocab_only=True, chat_template=template).tokenize_chat("Hello")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "'User: {}'.format(text)",
+        "'**%s**' % text",
+        "'Cutoff 20240101 %s' | format(text)",
+        "'{0[role]:>9}'.format(messages[0])",
+        "text | wordwrap(80)",
+        "messages | join('-', attribute='role')",
+        "[[1], [2]] | sum(start=[])",
+    ],
+)
+def test_ordinary_work_gives_what_plain_jinja_does(tiny_gguf, expression):
+    template = "{% set text = messages[0].content %}{{ " + expression + " }}"
+    messages = [{"role": "user", "content": "call 5551234567 " * 5000}]
+    model = Model(tiny_gguf, vocab_only=True, chat_template=template)
+    assert model.tokenize_chat(messages) == model.tokenize(Template(template).render(messages=messages))
 
 
 def test_a_huge_template_is_refused(tiny_gguf):
@@ -81,6 +109,8 @@ def test_a_huge_template_is_refused(tiny_gguf):
 def test_every_published_template_renders_a_very_long_chat(tiny_gguf, shared_data, monkeypatch):
     messages = [{"role": role, "content": "word " * 20_000} for role in ["user", "assistant"] * 50 + ["user"]]
     monkeypatch.setattr(Vocabulary, "encode_parts", lambda self, parts: [])  # which would take far longer
-    for path in shared_data.glob("templates/*.jinja"):
+    paths = list(shared_data.glob("templates/*.jinja"))
+    assert paths
+    for path in paths:
         model = Model(tiny_gguf, vocab_only=True, chat_template=path.read_text(encoding="utf-8"))
         assert len(model._loaded().chat_template.render(messages)) > 101 * 99_999, path.name

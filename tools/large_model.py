@@ -93,7 +93,7 @@ def main() -> None:
         size, cache = small.stat().st_size, N_POSITIONS * N_LAYER * 2 * KV_WIDTH * 2
         print(f"the Q4_K_M file takes {size / 1e6:,.0f} MB")
         prompt = " water" * (N_POSITIONS - 16)
-        results.append(fits(1.1 * size + cache + 200e6, "generate", small, prompt, "--max-tokens", "8"))
+        results.append(fits(1.1 * size + cache + 200e6, "generate", small, prompt, "-n", "8"))
     raise SystemExit(not all(results))
 
 

@@ -11,6 +11,7 @@ _Ints: TypeAlias = NDArray[np.int32]
 _Work: TypeAlias = tuple[float, float, float]  # bytes read, int8 multiply-adds, float multiply-adds
 
 GGML_VERSION: str
+MAX_RUN_TOKENS: int
 MAX_THREADS: int
 
 # The machine

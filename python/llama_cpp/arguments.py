@@ -56,7 +56,7 @@ def number(name: str, value: Any, least: float = -FLOAT_MAX, most: float = FLOAT
         if most < FLOAT_MAX:
             needed = f"from {least:g} to {most:g}"
         elif least == FLOAT_TINY:
-            needed = "finite and above 0"
+            needed = f"finite and at least {least:g}" if 0 < real < least else "finite and above 0"
         else:
             needed = "finite" if least == -FLOAT_MAX else f"finite and at least {least:g}"
         raise ArgumentError(f"{name} must be {needed}, not {reprlib.repr(value)}.")

@@ -73,9 +73,12 @@ class Network:
     def step_size(self, params: ContextParams) -> int:
         """How many tokens are computed at once. An encoder cannot cut a batch, nor a text."""
         if self.is_causal:
-            return min(params.n_ubatch, params.n_batch)
-        longest = params.n_ctx or min(self.hyperparams.n_ctx_train, MAX_WHOLE_TEXT)
-        return max(params.n_batch, min(longest, self.n_positions or longest))
+            name, size = "The lesser of n_batch and n_ubatch", min(params.n_ubatch, params.n_batch)
+        else:
+            longest = params.n_ctx or min(self.hyperparams.n_ctx_train, MAX_WHOLE_TEXT)
+            name = "The greater of an encoder's n_batch and n_ctx"
+            size = max(params.n_batch, min(longest, self.n_positions or longest))
+        return arguments.integer(name, size, 1, _native.MAX_RUN_TOKENS)
 
     def _step_bytes(self, params: ContextParams) -> int:
         """An estimate from above, as the weights must be placed before any plan is made."""

@@ -7,10 +7,7 @@ namespace llama_cpp {
 namespace {
 
 template <class Item>
-using Array = py::array_t<Item, py::array::c_style | py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
-
-template <class Item>
-std::vector<Item> to_vector(const Array<Item> &array) {
+std::vector<Item> to_vector(const Dense<Item> &array) {
     return std::vector<Item>(array.data(), array.data() + array.size());
 }
 
@@ -41,18 +38,18 @@ public:
         profile_ = nullptr;
     }
 
-    Array<float> decode(const py::array &inputs, const Array<int32_t> &positions,
-                        const Array<int32_t> &seq_counts, const Array<int32_t> &seq_ids,
-                        const Array<bool> &wanted, bool rewind, const std::vector<uint8_t> &kept) {
+    Dense<float> decode(const py::array &inputs, const Dense<int32_t> &positions,
+                        const Dense<int32_t> &seq_counts, const Dense<int32_t> &seq_ids,
+                        const Dense<bool> &wanted, bool rewind, const std::vector<uint8_t> &kept) {
         const bool has_ids = inputs.ndim() == 1;
-        Batch batch(has_ids ? to_vector(Array<int32_t>(inputs)) : std::vector<int32_t>(),
-                    has_ids ? std::vector<float>() : to_vector(Array<float>(inputs)), to_vector(positions),
+        Batch batch(has_ids ? to_vector(Dense<int32_t>(inputs)) : std::vector<int32_t>(),
+                    has_ids ? std::vector<float>() : to_vector(Dense<float>(inputs)), to_vector(positions),
                     to_vector(seq_counts), to_vector(seq_ids), to_vector(wanted));
         if (!kept.empty() && kept.size() != batch.size())
             throw std::invalid_argument("`kept` is for each token.");
         for (const uint8_t each : kept) batch.kept.push_back(static_cast<Keep>(each));
         const Owned<bool> busy = occupy();
-        Array<float> rows({batch.n_wanted(), context_.output_width()});
+        Dense<float> rows({batch.n_wanted(), context_.output_width()});
         float *result = rows.mutable_data();
         interruptibly(1,
                       [&](const ggml_control &control) { context_.decode(batch, rewind, result, control); });
@@ -74,7 +71,7 @@ public:
     template <auto First, auto Second>
     py::tuple columns(int32_t id) {
         const std::vector<KvCache::Row> held = cache().sequence(id).rows;
-        Array<int32_t> first(static_cast<py::ssize_t>(held.size())), second(first.size());
+        Dense<int32_t> first(static_cast<py::ssize_t>(held.size())), second(first.size());
         for (size_t i = 0; i < held.size(); i++) {
             first.mutable_data()[i] = held[i].*First;
             second.mutable_data()[i] = static_cast<int32_t>(held[i].*Second);
@@ -82,12 +79,12 @@ public:
         return py::make_tuple(first, second);
     }
 
-    Array<uint8_t> read_rows(int32_t id, uint32_t first, uint32_t n) {
+    Dense<uint8_t> read_rows(int32_t id, uint32_t first, uint32_t n) {
         const Owned<bool> busy = occupy();
         const KvCache &cache = context_.cache();
         if (uint64_t{first} + n > cache.sequence(id).rows.size())
             throw std::invalid_argument("The sequence has no such rows.");
-        Array<uint8_t> bytes({size_t{n}, cache.bytes_per_token()});
+        Dense<uint8_t> bytes({size_t{n}, cache.bytes_per_token()});
         uint8_t *out = bytes.mutable_data();
         without_gil([&] {
             for (size_t i = 0; i < n; i++) cache.read_row(id, first + i, out + i * cache.bytes_per_token());
@@ -95,7 +92,7 @@ public:
         return bytes;
     }
 
-    void restore_rows(int32_t id, const Array<int32_t> &positions, const Array<uint8_t> &bytes,
+    void restore_rows(int32_t id, const Dense<int32_t> &positions, const Dense<uint8_t> &bytes,
                       const std::vector<Groups> &lost) {
         const std::vector<int32_t> copied = to_vector(positions);
         if (static_cast<size_t>(bytes.size()) != copied.size() * cache().bytes_per_token())
@@ -110,14 +107,14 @@ public:
         return states;
     }
 
-    Array<uint8_t> read_state(int32_t id, size_t n_rows) {
-        Array<uint8_t> bytes(static_cast<py::ssize_t>(cache().state_bytes()));
+    Dense<uint8_t> read_state(int32_t id, size_t n_rows) {
+        Dense<uint8_t> bytes(static_cast<py::ssize_t>(cache().state_bytes()));
         uint8_t *out = bytes.mutable_data();
         edit([&](Context &context) { context.cache().read_state(id, n_rows, out); });
         return bytes;
     }
 
-    void restore_state(int32_t id, size_t n_rows, bool is_checkpoint, const Array<uint8_t> &bytes) {
+    void restore_state(int32_t id, size_t n_rows, bool is_checkpoint, const Dense<uint8_t> &bytes) {
         if (static_cast<size_t>(bytes.size()) != cache().state_bytes())
             throw std::invalid_argument("The bytes are not one state.");
         edit([&](Context &context) { context.cache().write_state(id, n_rows, is_checkpoint, bytes.data()); });

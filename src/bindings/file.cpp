@@ -83,9 +83,8 @@ py::list part_paths(const File &self) {
 }
 
 std::pair<int32_t, int32_t> block_size(ggml_type type) {
-    const ggml_type_info *info = ggml_type_lookup(type);
-    if (!info) throw std::invalid_argument("There is no such tensor type.");
-    return {info->block_weights, info->block_bytes};
+    const ggml_type_info &info = info_of(type);
+    return {info.block_weights, info.block_bytes};
 }
 
 std::shared_ptr<File> open_file(const std::string &path, bool use_mmap) {

@@ -6,7 +6,7 @@
 namespace llama_cpp {
 namespace {
 
-using Floats = py::array_t<float, py::array::c_style | py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
+using Floats = Dense<float>;
 
 template <class Op, class... Arguments>
 ggml_id add_node(Graph &self, Op op, Arguments... arguments) {

@@ -43,12 +43,6 @@ void translate(std::exception_ptr thrown) {
     }
 }
 
-const ggml_type_info &info_of(ggml_type type) {
-    const ggml_type_info *info = ggml_type_lookup(type);
-    if (!info) throw std::invalid_argument("There is no tensor type " + std::to_string(type) + ".");
-    return *info;
-}
-
 // The shape of `array`, with each `from` items of its rows turned into `to`.
 std::vector<py::ssize_t> recoded_shape(const py::array &array, py::ssize_t from, py::ssize_t to) {
     std::vector<py::ssize_t> shape(array.shape(), array.shape() + array.ndim());
@@ -57,9 +51,6 @@ std::vector<py::ssize_t> recoded_shape(const py::array &array, py::ssize_t from,
     shape.back() = shape.back() / from * to;
     return shape;
 }
-
-template <class Item>
-using Dense = py::array_t<Item, py::array::c_style | py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
 
 Dense<uint8_t> quantize(const Dense<float> &values, ggml_type type,
                         const std::optional<Dense<float>> &importance, bool always_search) {
@@ -109,6 +100,7 @@ PYBIND11_MODULE(_native, module) {
     follow_main_thread();
 
     module.attr("GGML_VERSION") = ggml_version();
+    module.attr("MAX_RUN_TOKENS") = GGML_MAX_RUN_TOKENS;
     module.attr("MAX_THREADS") = GGML_MAX_THREADS;
     module.def("supported_isas", &supported_isas);
     module.def("default_thread_count", &ggml_default_thread_count);

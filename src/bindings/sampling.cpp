@@ -11,9 +11,6 @@
 namespace llama_cpp {
 namespace {
 
-template <class Item>
-using Converted =
-    py::array_t<Item, py::array::c_style | py::array::forcecast | py::detail::npy_api::NPY_ARRAY_ALIGNED_>;
 using Logits = Converted<float>;
 using Words = Converted<uint32_t>;
 

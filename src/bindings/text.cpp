@@ -9,7 +9,7 @@
 namespace llama_cpp {
 
 void bind_text(py::module_ &module) {
-    using Scores = py::array_t<float, py::array::c_style | py::array::forcecast>;
+    using Scores = Converted<float>;
 
     py::class_<SentencePiece>(module, "SentencePiece")
         .def(py::init([](std::vector<std::string> pieces, const Scores &scores,

@@ -4,6 +4,7 @@ import importlib
 import re
 import time
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,11 @@ from ..errors import ModelFileError
 
 MAX_WAYS = 10_000_000  # in which one pattern could try a name: enough for three times `.*`
 MAX_SECONDS = 10  # for all the matching of one adapter
-_NAME_LENGTH = 100
+MAX_NAME = 100
 
 _parser = importlib.import_module("re._parser")  # it has no public name
+_WORDS = [list(_parser.parse(text)) for text in (r"\d", r"\w", "[0-9]", "[^.]")]
+_DOT = _parser.parse(r"\.")[0]
 
 
 class Patterns:
@@ -24,6 +27,8 @@ class Patterns:
 
     def ends(self, pattern: str, module: str) -> bool:
         """Whether `pattern` matches the last parts of the dotted name."""
+        if len(module) > MAX_NAME:
+            raise ModelFileError(f"'{self._path}' is for a module whose name has over {MAX_NAME} characters.")
         started = time.perf_counter()
         match = self._compiled[pattern].fullmatch(module)
         self._seconds += time.perf_counter() - started
@@ -35,16 +40,16 @@ class Patterns:
         subject = f"'{self._path}' has the pattern {pattern[:80]!r}"
         try:
             if _n_ways(_parser.parse(f"({pattern})")) > MAX_WAYS:
-                raise ModelFileError(f"{subject}, which could try a name in over {MAX_WAYS:,} ways.")
+                raise ModelFileError(f"{subject}, whose repeats allow over {MAX_WAYS:,} ways to match.")
             return re.compile(rf"(?:.*\.)?({pattern})")
         except (re.error, RecursionError, OverflowError) as error:
             raise ModelFileError(f"{subject}, which is invalid: {error}.") from error
 
 
-def _n_ways(items: Iterable[tuple[Any, Any]]) -> int:
+def _n_ways(items: Iterable[Any]) -> int:
     """A bound on the backtracking, counted no further than the limit."""
     total = 1
-    for kind, value in items:
+    for (kind, value), following in pairwise([*items, None]):
         match str(kind):
             case "BRANCH":
                 total *= sum(map(_n_ways, value[1]))
@@ -56,7 +61,8 @@ def _n_ways(items: Iterable[tuple[Any, Any]]) -> int:
                 total *= _n_ways(value[1]) + _n_ways(value[2] or ())
             case "MIN_REPEAT" | "MAX_REPEAT" | "POSSESSIVE_REPEAT":
                 least, most, inner = value
-                n_turns = min(most, _NAME_LENGTH)
-                total *= (max(least, n_turns) + 1) * _n_ways(inner) ** n_turns
+                n_turns = min(most, MAX_NAME)
+                if not (list(inner) in _WORDS and following == _DOT):  # else it can end in one place only
+                    total *= (max(least, n_turns) + 1) * _n_ways(inner) ** n_turns
         total = min(total, MAX_WAYS + 1)
     return total

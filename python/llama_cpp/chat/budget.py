@@ -5,9 +5,10 @@ measured before it runs.
 """
 
 import re
+import string
 import time
 from collections.abc import Iterable, Iterator, Mapping, MappingView
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -21,7 +22,9 @@ MAX_INTEGER_BITS = 1 << 14
 
 # Their results grow with a number among their arguments, or with a text that they put in many places.
 _PADDING = {"center", "ljust", "rjust", "zfill", "batch", "slice", "to_bytes", "round"}
-_SPREADING = {"indent", "tojson", "expandtabs", "wordwrap", "translate", "urlize", "fromkeys"}
+_INDENTING = {"indent", "tojson", "expandtabs"}
+_SPREADING = {"wordwrap", "translate", "urlize", "fromkeys"}
+_STRIPPING = {"strip", "lstrip", "rstrip", "trim"}
 _FORMATTING = {"%", "format", "format_map", "strftime_now"}
 
 
@@ -34,10 +37,10 @@ class Budget:
     def __init__(self, given: object) -> None:
         self._deadline = time.thread_time() + MAX_SECONDS
         self._safe_until = time.monotonic() + MAX_SECONDS  # this clock is far quicker to read
-        self._sizes: dict[
-            int, tuple[object, int]
-        ] = {}  # of containers, which are kept so that ids stay theirs
-        self._most = MAX_VALUE + GROWTH * self.size(given)
+        # The containers are kept, so that their ids stay theirs.
+        self._sizes: dict[int, tuple[object, int]] = {}
+        self._largest = self.size(given)
+        self._most = MAX_VALUE + GROWTH * self._largest
         self._n_left = MAX_MADE + GROWTH * (self._most - MAX_VALUE)
         self._n_written = 0
 
@@ -66,8 +69,9 @@ class Budget:
         if isinstance(value, int):
             _require_bits(value.bit_length())
         is_new = id(value) not in self._sizes
-        self._require(self.size(value))
-        if is_new and isinstance(value, str | bytes | list | tuple | dict):
+        self._largest = max(self._largest, self.size(value))
+        self._require(self._largest)
+        if is_new and isinstance(value, str | bytes | list | tuple | dict | MappingView):
             self._n_left -= len(value) * (1 if isinstance(value, str | bytes) else 64)
         if self._n_left < 0:
             raise SecurityError("its values take too much memory in all")
@@ -92,35 +96,46 @@ class Budget:
 
     def _foreseen(self, name: str, subject: Any, others: list[Any]) -> int:
         numbers = [abs(each) for each in [subject, *others] if isinstance(each, int)]
-        if name == "*":
-            return (
-                0
-                if len(numbers) != 1
-                else numbers[0] * self.size(others[0] if isinstance(subject, int) else subject)
-            )
-        if name == "**":
-            if len(numbers) == 2:
-                _require_bits(numbers[1] * (numbers[0].bit_length() - 1))
-            return 0
         largest = max(map(self.size, others), default=0)
+        if name == "*" and len(numbers) == 1:
+            return numbers[0] * self.size(others[0] if isinstance(subject, int) else subject)
+        if name == "**" and len(numbers) == 2:
+            _require_bits(numbers[1] * (numbers[0].bit_length() - 1))
         if name in _PADDING:
             return max(numbers, default=0) * (1 + largest)
+        if name in _INDENTING:
+            return self.size(subject) * max(largest, *numbers, 0)
         if name in _SPREADING:
-            return self.size(subject) * max(
-                each if isinstance(each, int) else self.size(each) for each in others
-            )
+            return self.size(subject) * max(1 if isinstance(x, int) else self.size(x) for x in others)
+        if name in _STRIPPING:  # no size, but the work of one call that cannot be stopped
+            return self.size(subject) * largest // 1024
         if name == "join":  # as a method or as a filter, one of them goes between the items of the other
             return max(len(items) * self.size(gap) for items, gap in _pairs(subject, others[0]))
         if name == "replace":
-            text, old = (each if isinstance(each, str) else str(each) for each in (subject, others[0]))
-            return text.count(old) * largest
+            return _text(subject).count(_text(others[0])) * largest
         if name in _FORMATTING and isinstance(subject, str | bytes):
-            # A width is in the pattern, or is an argument that the pattern refers to.
-            pattern = str(subject)
-            sources = f"{pattern} {others}" if re.search(r"\*|:[^}]*\{", pattern) else pattern
-            width = max((int(digits[:20]) for digits in re.findall(r"\d+", sources)), default=0)
-            return (pattern.count("%") + pattern.count("{")) * max(width, largest)
+            return self._formatted(_text(subject), others, largest)
         return 0
+
+    def _formatted(self, pattern: str, arguments: list[Any], largest: int) -> int:
+        """`format` is both a filter, with `%` fields, and a method, with braces. So both kinds count."""
+        specs = re.findall(r"[%)][-+ #_^\d.*]+", pattern)
+        with suppress(ValueError):  # the braces are then plain text, or formatting fails there too
+            for _, field, spec, _ in string.Formatter().parse(pattern):
+                specs.append(spec or "")
+                if "." in (field or "") or "[" in (field or ""):  # it may reach into a namespace
+                    largest = max(largest, self._largest)
+        widths = " ".join(specs)
+        if re.search(r"\{[^}]*[.\[]", widths):
+            raise SecurityError("it makes a field whose width is an item or an attribute")
+        if "*" in widths or "{" in widths:
+            widths += f" {arguments}"
+        width = max((int(digits.lstrip("0")[:20] or 0) for digits in re.findall(r"\d+", widths)), default=0)
+        return (pattern.count("%") + pattern.count("{")) * max(width, largest)
+
+
+def _text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
 def _pairs(a: Any, b: Any) -> list[tuple[Any, Any]]:

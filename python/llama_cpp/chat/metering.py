@@ -4,9 +4,11 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jinja2 import nodes
+from jinja2 import nodes, pass_environment, pass_eval_context
+from jinja2.filters import make_attrgetter, sync_do_join, sync_do_sum
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from .budget import current
@@ -23,10 +25,35 @@ def _metered_filter(name: str, function: Callable[..., Any]) -> Callable[..., An
     @functools.wraps(function)
     def metered(*args: Any, **keywords: Any) -> Any:
         given = _settled(args) if name == "join" else list(args)
-        current.get().before(name, [*given[n_hidden:], *keywords.values()])
+        named = sorted(keywords, key=lambda key: key not in ("old", "d"))  # as if they came by position
+        current.get().before(name, [*given[n_hidden:], *map(keywords.get, named)])
         return current.get().made(function(*given, **keywords))
 
     return metered
+
+
+@pass_eval_context
+def _join(context: nodes.EvalContext, value: Any, d: str = "", attribute: str | int | None = None) -> str:
+    if attribute is not None:
+        value = current.get().each_of(map(make_attrgetter(context.environment, attribute), value))
+    return sync_do_join(context, value, d)
+
+
+@pass_environment
+def _sum(environment: Any, iterable: Any, attribute: str | int | None = None, start: Any = 0) -> Any:
+    """Adding lists takes quadratic time, so each step reports."""
+    if isinstance(start, int | float):
+        return sync_do_sum(environment, iterable, attribute, start)
+    for item in iterable if attribute is None else map(make_attrgetter(environment, attribute), iterable):
+        start = current.get().made(start + item)
+    return start
+
+
+class _Namespace(Namespace):
+    """It can change, so its size is not known, and its text leaves out what it holds."""
+
+    def __repr__(self) -> str:
+        return "<Namespace>"
 
 
 class _Metering(NodeTransformer):
@@ -56,6 +83,8 @@ class MeteredEnvironment(ImmutableSandboxedEnvironment):
 
     def meter_filters(self) -> None:
         """Call once all filters are there. Without a budget they fail, so none runs at compile time."""
+        self.globals["namespace"] = _Namespace
+        self.filters |= {"join": _join, "sum": _sum}
         self.filters = {name: _metered_filter(name, each) for name, each in self.filters.items()} | {
             "metering.each": lambda items: current.get().each_of(items),
             "metering.made": lambda value: current.get().made(value),

@@ -102,5 +102,5 @@ class ChatTemplate:
                 raise ChatTemplateError(f"The model's chat template is not UTF-8 text. {TEMPLATE_WAY_OUT}")
         # A name or a path would render as itself, and every message would be dropped.
         if "{{" not in source and "{%" not in source:
-            raise ChatTemplateError(f"The chat template {source!r:.60} holds no Jinja. {TEMPLATE_WAY_OUT}")
+            raise ChatTemplateError(f"The chat template {source[:60]!r} holds no Jinja. {TEMPLATE_WAY_OUT}")
         return source.removeprefix("\ufeff")

@@ -45,7 +45,7 @@ class Completing(LlamaBase):
         n_top = (1 if logprobs else None) if isinstance(logprobs, bool) else logprobs
         sampling, loaded = self._sampling(locals(), logprobs=n_top), self._loaded()
         call = TextCall(
-            loaded, model or self.model_path, [Prompt.of(loaded, prompt, suffix)], [sampling], echo=echo
+            loaded, model or self.model_path, [Prompt.of(loaded, prompt, suffix)], [sampling], echo=bool(echo)
         )
         return cast(CreateCompletionResponse, self._answer(call, partial(self._fit_text, call), stream))
 

@@ -12,7 +12,7 @@ from ..constants import LLAMA_POOLING_TYPE_MEAN, LLAMA_POOLING_TYPE_NONE
 from ..errors import ContextFullError
 from ..llama_types import CreateEmbeddingResponse
 from ..loaded import Loaded
-from ..model.embedding import EmbeddingWork, normalized, text_tokens
+from ..model.embedding import EmbeddingWork, normalized, require_finite, text_tokens
 from ..scheduling import Evaluation
 from ..scheduling.encoding import Encoding
 from ..tokenizer import Vocabulary
@@ -39,7 +39,8 @@ def _by_token(state: Loaded, texts: list[Any], truncate: bool) -> tuple[list[_Ro
         for tokens in text_tokens(state, texts, truncate, is_list=True)
     ]
     state.embedder.run(requests)
-    return [request.logits for request in requests], sum(request.length for request in requests)
+    rows = [require_finite(request.logits) for request in requests]
+    return rows, sum(request.length for request in requests)
 
 
 def _pooled(state: Loaded, texts: list[Any], truncate: bool) -> tuple[list[_Rows], int]:

@@ -45,11 +45,14 @@ def with_hooks(sampling: Sampling, logits_processor: Any, stopping_criteria: Any
     criteria = StoppingCriteriaList(_functions("stopping_criteria", stopping_criteria))
 
     def edit_logits(tokens: list[int], logits: Logits) -> Logits:
+        was_usable = np.isfinite(logits.max())
         edited = np.ascontiguousarray(processors(np.array(tokens, np.int32), logits), np.float32)
         if edited.shape != logits.shape:
             raise ArgumentError(
                 f"A logits processor must return logits of the shape {logits.shape}, not {edited.shape}."
             )
+        if was_usable and not edited.max() > -np.inf:
+            raise ArgumentError("A logits processor made a logit NaN, or ruled out every token.")
         return edited
 
     def should_stop(tokens: list[int], logits: Logits) -> bool:

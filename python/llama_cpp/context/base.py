@@ -1,9 +1,9 @@
 """What the parts of `Context` share."""
 
 import threading
-from typing import NamedTuple, Self
+from typing import NamedTuple, NoReturn, Self
 
-from ..errors import ClosedError
+from ..errors import ArgumentTypeError, ClosedError
 from ..plan import Plan
 from ..sampling import actual_seed
 from ..timings import Stopwatch
@@ -28,6 +28,11 @@ class ContextBase:
     _draws: Draws
     _stopwatch: Stopwatch
     _lock: threading.RLock
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentTypeError(
+            "A Context cannot be copied or pickled. Use kv_cache_seq_cp, or save_session_file."
+        )
 
     def _open_plan(self) -> Plan:
         plan = self._plan

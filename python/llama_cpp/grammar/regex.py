@@ -181,7 +181,10 @@ class _Writer:
         return (characters.without if negated else characters.union)([*cased, *categories])
 
     def _too_deep(self) -> NoReturn:
-        self._fail(f"nests groups deeper than the limit of {limits.MAX_NESTING}")
+        self._fail(
+            f"nests groups deeper than the limit of {limits.MAX_NESTING}, "
+            f"or {3 * limits.MAX_NESTING} without repeats or alternatives"
+        )
 
     def _fail(self, cause: str) -> NoReturn:
         shown = self._pattern if len(self._pattern) <= 80 else self._pattern[:80] + "..."

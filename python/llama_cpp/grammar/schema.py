@@ -231,6 +231,8 @@ class _Rewriter:
             value.items() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
         ):
             self._constant(part, path)
+        if isinstance(value, float) and not math.isfinite(value):
+            _fail(path, f"has {value} in 'const' or 'enum', which JSON cannot hold")
         if is_number(value) and not (abs(value) <= _MAX_EXACT and library.as_read(value) == value):
             _fail(path, f"has {reprlib.repr(value)} in 'const' or 'enum', past the limit of 15 digits")
         self._has_control_characters |= isinstance(value, str) and bool(_CONTROL.search(value))

@@ -1,11 +1,16 @@
 """What the parts of `Model` share."""
 
-from ..errors import ClosedError
+from typing import NoReturn
+
+from ..errors import ArgumentTypeError, ClosedError
 from ..loaded import Loaded
 
 
 class ModelBase:
     _state: Loaded | None
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentTypeError("A Model cannot be copied or pickled. Pass its path, and open that again.")
 
     def _loaded(self) -> Loaded:
         state = self._state

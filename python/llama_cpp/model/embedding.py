@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .. import arguments
 from ..constants import LLAMA_POOLING_TYPE_MEAN, LLAMA_POOLING_TYPE_NONE
-from ..errors import ArgumentError, ContextFullError
+from ..errors import ArgumentError, ContextFullError, EngineError
 from ..loaded import Loaded
 from ..long_text import overflowing_start, refuse_overflow
 from ..pooling import check_poolable
@@ -65,7 +65,13 @@ class EmbeddingWork:
         for row, request in enumerate(self.requests):
             if isinstance(request, Embedding):
                 self._vectors[row] = request.pool.result()
-        return self._vectors
+        return require_finite(self._vectors)
+
+
+def require_finite(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+    if not np.isfinite(vectors).all():
+        raise EngineError("The model's embeddings are not finite; its weights may be damaged.")
+    return vectors
 
 
 def normalized(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
