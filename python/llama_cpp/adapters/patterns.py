@@ -49,7 +49,7 @@ class Patterns:
 def _n_ways(items: Iterable[Any]) -> int:
     """A bound on the backtracking, counted no further than the limit."""
     total = 1
-    for (kind, value), following in pairwise([*items, None]):
+    for (kind, value), following in pairwise([*items, (None, None)]):
         match str(kind):
             case "BRANCH":
                 total *= sum(map(_n_ways, value[1]))
