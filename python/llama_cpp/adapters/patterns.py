@@ -3,8 +3,8 @@
 import importlib
 import re
 import time
-from collections.abc import Iterable
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +46,10 @@ class Patterns:
             raise ModelFileError(f"{subject}, which is invalid: {error}.") from error
 
 
-def _n_ways(items: Iterable[Any]) -> int:
+def _n_ways(items: Sequence[Any]) -> int:
     """A bound on the backtracking, counted no further than the limit."""
     total = 1
-    for (kind, value), following in pairwise([*items, (None, None)]):
+    for (kind, value), following in zip_longest(items, items[1:]):
         match str(kind):
             case "BRANCH":
                 total *= sum(map(_n_ways, value[1]))
