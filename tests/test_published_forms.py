@@ -31,18 +31,9 @@ from test_architectures import (
     reference,
     rewritten,
 )
+from test_architectures import saved as saved
 
 FAMILIES = ["gpt-oss", "qwen35", "qwen35moe", "gemma4-small", "gemma4-moe"]
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    @functools.cache
-    def make(style):
-        folder = make_llama(tmp_path_factory.mktemp("saved") / "model", **STYLES[style])
-        return folder, converted(folder)
-
-    return make
 
 
 @pytest.fixture

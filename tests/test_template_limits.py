@@ -73,13 +73,18 @@ def test_a_huge_value_is_refused_before_it_is_made(tiny_gguf, template):
     [
         "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}",
         "{% macro f(n) %}{% if n %}{{ f(n - 1) ~ f(n - 1) }}{% endif %}{% endmacro %}{{ f(60) }}",
-        "{{ ([[1]] * 999999) | sum(start=[]) }}",
     ],
 )
 def test_endless_work_is_stopped(tiny_gguf, monkeypatch, template):
     monkeypatch.setattr(budget, "MAX_SECONDS", 0.05)
-    with pytest.raises(ChatTemplateError, match=r"takes? (over|too much memory)"):
+    with pytest.raises(ChatTemplateError, match="takes over"):
         Model(tiny_gguf, vocab_only=True, chat_template=template).tokenize_chat("Hello")
+
+
+def test_a_sum_of_lists_is_stopped(tiny_gguf):
+    model = Model(tiny_gguf, vocab_only=True, chat_template="{{ ([[1]] * 99999) | sum(start=[]) }}")
+    with pytest.raises(ChatTemplateError, match="take too much memory"):
+        model.tokenize_chat("Hello")
 
 
 @pytest.mark.parametrize(

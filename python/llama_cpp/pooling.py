@@ -10,10 +10,10 @@ from .constants import PoolingType
 from .errors import UnsupportedError
 
 
-def check_poolable(kind: PoolingType, model_name: str | None = None) -> None:
-    """`model_name` is given where the kind is the model's own, and not the caller's choice."""
+def check_poolable(kind: PoolingType, asked: int | str, model_name: str) -> None:
+    """`asked` is the caller's `pooling_type`. Where `kind` is another, it is the model's own."""
     if kind == constants.LLAMA_POOLING_TYPE_RANK:
-        subject = f"'{model_name}' is a reranker" if model_name else f"{kind.name} is a reranker's"
+        subject = f"'{model_name}' is a reranker" if kind != asked else f"{kind.name} is a reranker's"
         raise UnsupportedError(
             f"{subject}: it gives scores, and no embeddings. Call Model.rerank. "
             "For embeddings, set pooling_type to MEAN, CLS or LAST."

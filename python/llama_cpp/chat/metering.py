@@ -8,7 +8,6 @@ from jinja2 import nodes, pass_environment, pass_eval_context
 from jinja2.filters import make_attrgetter, sync_do_join, sync_do_sum
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from .budget import current
@@ -49,13 +48,6 @@ def _sum(environment: Any, iterable: Any, attribute: str | int | None = None, st
     return start
 
 
-class _Namespace(Namespace):
-    """It can change, so its size is not known, and its text leaves out what it holds."""
-
-    def __repr__(self) -> str:
-        return "<Namespace>"
-
-
 class _Metering(NodeTransformer):
     """Adds hooks where Jinja has none."""
 
@@ -83,7 +75,6 @@ class MeteredEnvironment(ImmutableSandboxedEnvironment):
 
     def meter_filters(self) -> None:
         """Call once all filters are there. Without a budget they fail, so none runs at compile time."""
-        self.globals["namespace"] = _Namespace
         self.filters |= {"join": _join, "sum": _sum}
         self.filters = {name: _metered_filter(name, each) for name, each in self.filters.items()} | {
             "metering.each": lambda items: current.get().each_of(items),

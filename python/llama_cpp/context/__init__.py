@@ -48,8 +48,7 @@ class Context(Cache, Samplers):
         self._variant = Variant(gives="hidden" if self._params.embeddings else "logits")
         self._plan = Plan(loaded.weights(), self._params, self._params.n_seq_max, self._variant)
         if self._params.embeddings:
-            kind = self._plan.pooling_type
-            check_poolable(kind, None if kind == self._params.pooling_type else loaded.file.name)
+            check_poolable(self._plan.pooling_type, self._params.pooling_type, loaded.file.name)
         self._max_seq_id = self._params.n_seq_max - 1 if self._params.n_seq_max > 1 else MAX_SEQ_ID
         self._output: Output | None = None
         self._vocabulary = loaded.vocabulary

@@ -47,7 +47,7 @@ class EmbeddingWork:
                 "embed pools a text's tokens. With LLAMA_POOLING_TYPE_NONE, read Context.embeddings."
             )
         kind = state.embedder.pooling_type or LLAMA_POOLING_TYPE_MEAN
-        check_poolable(kind, None if kind == state.context_params.pooling_type else state.file.name)
+        check_poolable(kind, state.context_params.pooling_type, state.file.name)
         given: Any = list(text) if arguments.is_sequence(text) else text
         self.is_list = arguments.is_many(given) or (isinstance(given, list) and not given)
         texts = text_tokens(state, given if self.is_list else [given], truncate, is_list=self.is_list)

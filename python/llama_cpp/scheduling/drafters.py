@@ -65,10 +65,6 @@ class _Guessing(Request):
         self.checkpoints.add(len(tokens))
 
     @property
-    def length(self) -> int:
-        return len(self.tokens)
-
-    @property
     def first_wanted(self) -> int:
         return len(self.tokens) - 1
 

@@ -39,10 +39,6 @@ class Encoding(Request):
         self._complete = False
 
     @property
-    def length(self) -> int:
-        return len(self.tokens)
-
-    @property
     def first_wanted(self) -> int:
         return 0
 

@@ -18,10 +18,6 @@ class Judgement(Request):
         self.logit: float | None = None
 
     @property
-    def length(self) -> int:
-        return len(self.tokens)
-
-    @property
     def first_wanted(self) -> int:
         return len(self.tokens) - (self.logit is None)
 

@@ -32,9 +32,9 @@ class Request(ABC):
         self.n_reused: int | None = None  # tokens that the cache held when it first ran
 
     @property
-    @abstractmethod
     def length(self) -> int:
         """How many tokens are known so far."""
+        return len(self.tokens)
 
     @property
     @abstractmethod
@@ -72,10 +72,6 @@ class Evaluation(Request):
         self.checkpoints.add(len(prompt) - 1)
 
     @property
-    def length(self) -> int:
-        return len(self.tokens)
-
-    @property
     def first_wanted(self) -> int:
         return len(self.tokens) - len(self.logits) + self._n_filled
 
@@ -98,10 +94,6 @@ class Scoring(Request):
         self.logprobs = np.empty(len(self._targets))
         self.is_greedy = np.empty(len(self._targets), np.bool_)
         self._n_filled = 0
-
-    @property
-    def length(self) -> int:
-        return len(self.tokens)
 
     @property
     def first_wanted(self) -> int:
