@@ -440,15 +440,15 @@ def test_a_closed_pipe_is_quiet(tiny_gguf, args):
 
 def test_ctrl_c_is_quiet(tiny_gguf):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    # A shell starts background jobs with the signal ignored, and children inherit that.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen([*COMMAND, "chat", tiny_gguf, "-n", "2"], **pipes) as process:
-        signal.signal(signal.SIGINT, previous)
         process.stdin.write(b"Hello\n")
         process.stdin.flush()
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
-        assert (process.wait(DEADLINE), process.stderr.read()) == (130, b"")
+        # This closes the input, as Ctrl-C ends a pipe's writer too. Python sees a signal that comes
+        # just before a read only once the read returns.
+        _, errors = process.communicate(timeout=DEADLINE)
+        assert (process.returncode, errors) == (130, b"")
 
 
 def test_ctrl_c_during_the_commands_own_imports_is_quiet():
