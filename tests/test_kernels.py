@@ -14,10 +14,31 @@ from block_formats import (
 )
 from llama_cpp import ArgumentError, Model, _native
 from llama_cpp.backends import open_backend
+from llama_cpp.cli import main
 from native_graphs import F16, F32, ISAS, decode, multiply, open_llama
 from tiny_models import TYPES, decode_all, exact_logits, write_llama
 
 each_isa = pytest.mark.parametrize("isa", ISAS)
+
+
+def has_steps(name, isa):
+    """Whether each 32 activations get a step that keeps int16 sums from overflowing."""
+    return name == "IQ4_XS" and isa in ("avx2", "avx512")
+
+
+def rounded_to_int8(x, name, isa):
+    blocks = x.reshape(len(x), -1, 32 if has_steps(name, isa) else block_size(name)[0])
+    largest = np.abs(blocks).max(-1, keepdims=True)
+    if has_steps(name, isa):
+        runs = blocks.reshape(len(x), -1, 8, 2, 2)
+        pairs, halves = np.abs(runs.sum(-1)).max((2, 3)), np.abs(runs).sum((2, 4)).max(-1)
+        largest = np.maximum(largest, np.maximum(pairs, halves * np.float32(127 / 250))[..., None])
+    return (np.rint(blocks * (127 / largest)).astype(np.float64) * (largest / 127)).reshape(x.shape)
+
+
+def assert_product(actual, x, weights, isa):
+    # F32 sums err by a few roundings of the terms' total size.
+    assert (np.abs(actual - x @ weights.T) <= 1e-6 * (np.abs(x) @ np.abs(weights).T)).all(), isa
 
 
 @pytest.mark.parametrize("name", BLOCK_TYPES)
@@ -36,10 +57,13 @@ def test_extreme_codes_give_exact_integers(tmp_path, name, n_tokens):
         set_scales(blocks, name, scales)
         matrix = blocks.reshape(37, -1)
         # Some formats count in powers of two below 1, which changes no rounding.
-        exact = x.astype(np.float64) @ dequantize(matrix, name).astype(np.float64).T
+        weights = dequantize(matrix, name).astype(np.float64)
         for isa in ISAS:
             actual = multiply(tmp_path / f"{isa}-{scales[0]}.gguf", isa, name, matrix, x)
-            np.testing.assert_array_equal(actual, exact.astype(np.float32), isa)
+            if has_steps(name, isa):
+                assert_product(actual, rounded_to_int8(x, name, isa), weights, isa)
+            else:
+                np.testing.assert_array_equal(actual, (x @ weights.T).astype(np.float32), isa)
 
 
 @pytest.mark.parametrize("name", FLOAT_TYPES + BLOCK_TYPES)
@@ -49,23 +73,39 @@ def test_ragged_products_match_numpy(tmp_path, name, n_rows, n_tokens):
     block = block_size(name)[0]
     n_cols = {1: 413, 32: 576, 64: 576, 256: 768}[block]
     matrix = random_matrix(rng, name, n_rows, n_cols)
-    x = rng.standard_normal((n_tokens, n_cols), np.float32)
+    # So few bits that a step's sums are exact in any order.
+    x = np.rint(rng.standard_normal((n_tokens, n_cols), np.float32) * 2**16) / 2**16
 
-    rounded = x.astype(np.float64)
-    if block > 1:
-        blocks = x.reshape(n_tokens, -1, block)
-        largest = np.abs(blocks).max(-1, keepdims=True)
-        rounded = (np.rint(blocks * (127 / largest)).astype(np.float64) * (largest / 127)).reshape(x.shape)
-    weights = dequantize(matrix, name)
-
-    # F32 sums err by a few roundings of the terms' total size.
-    exact, bound = rounded @ weights.T, 1e-6 * (np.abs(rounded) @ np.abs(weights).T)
     for isa in ISAS:
-        assert (np.abs(multiply(tmp_path / f"{isa}.gguf", isa, name, matrix, x) - exact) <= bound).all(), isa
+        met = rounded_to_int8(x, name, isa) if block > 1 else x.astype(np.float64)
+        actual = multiply(tmp_path / f"{isa}.gguf", isa, name, matrix, x)
+        assert_product(actual, met, dequantize(matrix, name), isa)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("isa", [isa for isa in ISAS if has_steps("IQ4_XS", isa)])
+def test_steps_round_a_real_models_activations_better_than_one_scale(monkeypatch, tmp_path, isa):
+    small, decoded = tmp_path / "small.gguf", tmp_path / "decoded.gguf"
+    assert main(["quantize", "openai-community/gpt2", str(small), "IQ4_XS", "--pure"]) == 0
+    assert main(["quantize", str(small), str(decoded), "F32", "--allow-requantize"]) == 0
+
+    def log_probabilities(path, isa):
+        monkeypatch.setenv("LLAMA_CPP_CPU", isa)
+        with Model(path) as model:
+            logits = model.eval(
+                "The quick brown fox jumps over the lazy dog, while the other dogs sleep.", logits_all=True
+            )
+        return logits - np.logaddexp.reduce(logits, -1, np.float64, keepdims=True)
+
+    exact = log_probabilities(decoded, isa)
+    stepped, plain = [
+        (np.exp(exact) * (exact - log_probabilities(small, each))).sum() for each in (isa, "scalar")
+    ]
+    assert stepped < plain / 2
 
 
 @each_isa
-@pytest.mark.parametrize("name", ["Q8_0", "Q4_K"])
+@pytest.mark.parametrize("name", ["Q8_0", "Q4_K", "IQ4_XS"])
 def test_a_nan_activation_reaches_its_own_row_only(tmp_path, isa, name):
     x = np.ones((2, 256), np.float32)
     x[0, 77] = np.nan
@@ -110,7 +150,8 @@ def test_a_model_in_one_format_matches_numpy_however_it_is_run(tmp_path, name):
     exact = exact_logits(write_llama(tmp_path / "f32.gguf", edit=decode_all, **shape), tokens)
     for isa in ISAS:
         actual = decode(open_llama(path, isa), tokens)
-        assert (actual - exact).std() < 0.04 * exact.std(), isa  # as above
+        # As above. Steps round these normal activations, which have no outliers, 2.4 times as coarsely.
+        assert (actual - exact).std() < (0.06 if has_steps(name, isa) else 0.04) * exact.std(), isa
         for options in ({"n_ubatch": 1}, {"n_ubatch": 17, "repack": False}):
             np.testing.assert_array_equal(decode(open_llama(path, isa, **options), tokens), actual, isa)
 
