@@ -7,7 +7,19 @@ import numpy as np
 import pytest
 from gguf import GGUFReader
 
-from llama_cpp import ArgumentError, Context, ContextParams, EngineError, Grammar, GrammarError, Llama, Model
+from llama_cpp import (
+    ArgumentError,
+    ArgumentTypeError,
+    Context,
+    ContextParams,
+    EngineError,
+    Grammar,
+    GrammarError,
+    Llama,
+    Model,
+    UnsupportedError,
+)
+from llama_cpp.graph import Graph, architecture
 from tiny_models import write_llama
 
 
@@ -52,3 +64,50 @@ def test_a_number_too_small_for_a_float_states_the_least(tiny_gguf):
 def test_a_constant_must_be_finite():
     with pytest.raises(GrammarError, match="JSON cannot hold"):
         Grammar.from_json_schema({"const": float("nan")})
+
+
+HUGE = 10**5000  # Python writes out no integer of over 4,300 digits
+TOOL = {"name": "f", "parameters": {"type": "object"}}
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "named"),
+    [
+        ({"top_k": HUGE}, ArgumentError, "top_k.*not <an integer of 16,610 bits>"),
+        ({"max_tokens": -HUGE}, ArgumentError, "max_tokens.*a negative integer"),
+        ({"temperature": HUGE}, ArgumentError, "temperature"),
+        ({"logit_bias": {HUGE: 1}}, ArgumentError, "logit_bias"),
+        ({"grammar": [HUGE]}, ArgumentTypeError, "grammar"),
+        ({"json_schema": {"const": HUGE}}, GrammarError, "digits"),
+        ({"tools": [TOOL], "tool_choice": HUGE}, ArgumentError, "tool_choice"),
+        ({"tools": [TOOL | {"type": HUGE}]}, ArgumentError, r"tools\[0\]\['type'\]"),
+        ({"tools": [TOOL | {"parameters": {"default": HUGE}}]}, ArgumentError, "'default'.*4,300 digits"),
+        ({"chat_template_kwargs": {"a": {HUGE: 1}}}, ArgumentError, "A key of a"),
+    ],
+)
+def test_a_huge_integer_in_an_option_is_named(tiny_gguf, options, error, named):
+    with pytest.raises(error, match=named):
+        Model(tiny_gguf, chat_template="{{ messages }}").chat("a", **options)
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda path: Model(path, n_ctx=HUGE), ArgumentError),
+        (lambda path: Model(path, kv_overrides={"a": HUGE}), ArgumentError),
+        (lambda path: Model(path).eval([HUGE]), ArgumentError),
+        (lambda path: Model(path).chat([{HUGE: "a"}]), ArgumentError),
+        (lambda path: Model(path).chat([{"role": "user", "content": [{"type": HUGE}]}]), UnsupportedError),
+        (lambda path: Llama(path).create_chat_completion("a", response_format={"type": HUGE}), ArgumentError),
+        (lambda _: architecture("a", rope=HUGE), ArgumentError),
+        (lambda _: Graph(HUGE), ArgumentError),
+        (lambda _: Graph().input(2, HUGE), ArgumentError),
+        (lambda _: Graph().input(2) + HUGE, ArgumentError),
+        (lambda _: Graph().input(2) * HUGE, ArgumentError),
+        (lambda _: Graph().clamp([1.0], most=HUGE), ArgumentError),
+        (lambda _: Graph().rms_norm([1.0], HUGE), ArgumentError),
+    ],
+)
+def test_a_huge_integer_is_described_by_its_size(tiny_gguf, call, error):
+    with pytest.raises(error, match="an integer of 16,610 bits"):
+        call(str(tiny_gguf))

@@ -22,9 +22,28 @@ FLOAT_TINY = float(np.finfo(np.float32).tiny)
 _Enum = TypeVar("_Enum", bound=IntEnum)
 
 
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxstring = self.maxother = 80  # so a tool's name or a tensor's shape stays whole
+
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to write out a long integer, and its limit can be set as low as 640 digits.
+        if x.bit_length() > 2048:
+            return f"<{'a negative' if x < 0 else 'an'} integer of {x.bit_length():,} bits>"
+        return super().repr_int(x, level)
+
+    def repr_instance(self, x: object, level: int) -> str:
+        return " ".join(super().repr_instance(x, level).split())
+
+
+def shown(value: object) -> str:
+    """A short line for a message. Unlike `repr`, it is safe for a value that has not been checked."""
+    return _Brief().repr(value)
+
+
 def wrong_type(name: str, value: object, needed: str) -> ArgumentTypeError:
-    found = " ".join(reprlib.repr(value).split())
-    return ArgumentTypeError(f"{name} must be {needed}, not {found} ({type(value).__name__}).")
+    return ArgumentTypeError(f"{name} must be {needed}, not {shown(value)} ({type(value).__name__}).")
 
 
 def unknown_name(name: str, owner: str, known: Iterable[str]) -> str:
@@ -43,7 +62,7 @@ def integer(name: str, value: Any, least: int = 0, most: int = INT32_MAX) -> int
     except TypeError:
         raise wrong_type(name, value, "an integer") from None
     if not least <= whole <= most:
-        raise ArgumentError(f"{name} must be from {least:,} to {most:,}, not {reprlib.repr(whole)}.")
+        raise ArgumentError(f"{name} must be from {least:,} to {most:,}, not {shown(whole)}.")
     return whole
 
 
@@ -59,8 +78,11 @@ def number(name: str, value: Any, least: float = -FLOAT_MAX, most: float = FLOAT
             needed = f"finite and at least {least:g}" if 0 < real < least else "finite and above 0"
         else:
             needed = "finite" if least == -FLOAT_MAX else f"finite and at least {least:g}"
-        raise ArgumentError(f"{name} must be {needed}, not {reprlib.repr(value)}.")
-    return float(real)
+        raise ArgumentError(f"{name} must be {needed}, not {shown(value)}.")
+    try:
+        return float(real)
+    except OverflowError:  # within bounds that are infinite
+        raise ArgumentError(f"{name} must fit in a float, unlike {shown(value)}.") from None
 
 
 def flag(name: str, value: Any) -> bool:
@@ -126,7 +148,7 @@ def member(name: str, value: Any, kind: type[_Enum], offered: Iterable[_Enum] | 
     needed = f"{name} must be one of the constants {_family(kind)}*, or of the names {choices}"
     if isinstance(value, Enum):
         raise ArgumentTypeError(f"{needed}, not {value.name}, which is of another family.")
-    raise ArgumentError(f"{needed}, not {reprlib.repr(value)}.")
+    raise ArgumentError(f"{needed}, not {shown(value)}.")
 
 
 def seed(name: str, value: Any) -> int:

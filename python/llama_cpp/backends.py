@@ -6,6 +6,7 @@ import re
 import sys
 
 from . import _native, gpus
+from .arguments import shown
 from .errors import ArgumentError
 
 logger = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ def open_named(name: str) -> list[_native.Backend]:
         return [_native.Backend.metal(), cpu]
     if match := isinstance(name, str) and not gpus.USES_METAL and re.fullmatch(r"cuda(?::(\d{1,9}))?", name):
         return [gpus.open_gpus([int(match[1] or 0)]), cpu]
-    raise ArgumentError(f"There is no back end {name!r} here. There are: {', '.join(backends())}.")
+    raise ArgumentError(f"There is no back end {shown(name)} here. There are: {', '.join(backends())}.")
 
 
 def _switch(variable: str) -> bool | None:

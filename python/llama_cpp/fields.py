@@ -1,11 +1,10 @@
 """Checked reading of the settings in a model's files: GGUF keys and JSON objects alike."""
 
 import re
-import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
-from .arguments import FLOAT_MAX, FLOAT_TINY, INT32_MAX
+from .arguments import FLOAT_MAX, FLOAT_TINY, INT32_MAX, shown
 from .errors import ModelFileError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -42,7 +41,7 @@ class Fields:
         return self._values.get(self.prefix + key, if_missing)
 
     def refuse(self, key: str, needed: str) -> NoReturn:
-        found = " ".join(reprlib.repr(self.get(key)).split())
+        found = shown(self.get(key))
         raise ModelFileError(f"'{self.origin}' has {self.prefix}{key} = {found}, but {needed} is needed.")
 
     def checked(self, key: str, default: Any, is_valid: Callable[[Any], bool], needed: str) -> Any:

@@ -50,7 +50,7 @@ class Hyperparams:
     def read(self, key: str, kind: type[_Value], default: _Value | None = None) -> _Value:
         """One of the architecture's own keys, with or without its prefix. With no default it is required."""
         if kind not in _KINDS:
-            raise ArgumentError(f"kind must be bool, int, float or str, not {kind!r}.")
+            raise ArgumentError(f"kind must be bool, int, float or str, not {arguments.shown(kind)}.")
         if arguments.text("key", key) not in self._keys:
             key = key.removeprefix(self._keys.prefix)
         if key.startswith(("general.", "tokenizer.")) and key not in self._keys:

@@ -146,7 +146,8 @@ class Network:
         width = hp.n_vocab if graph._has_head else hp.n_embd
         if not (isinstance(result, Tensor) and result._ops is graph and result.shape == (TOKENS, width)):
             raise ArgumentError(
-                f"{owner} returns {result!r:.80}, but what g.output gives, (tokens, {width}), is needed."
+                f"{owner} returns {arguments.shown(result)}, "
+                f"but what g.output gives, (tokens, {width}), is needed."
             )
 
     def _load(self, variant: Variant) -> None:

@@ -1,7 +1,6 @@
 """`kv_overrides`: values that stand in for a file's own keys."""
 
 import numbers
-import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -98,7 +97,7 @@ def _scalar(name: str, value: Any) -> Scalar:
 
 def fitted(key: str, value: Scalar, stored: "np.dtype[Any] | None", origin: str) -> Scalar:
     """`value` as the type that the file `origin` stores `key` in. `stored` is `None` for an array."""
-    subject = f"kv_overrides gives '{key}' the value {reprlib.repr(value)}, but '{origin}' has"
+    subject = f"kv_overrides gives '{key}' the value {arguments.shown(value)}, but '{origin}' has"
     if stored is None:
         raise ArgumentTypeError(f"{subject} an array there, which cannot be overridden.")
     needed, kinds = _FITTING.get(stored.kind, ("an integer", [int]))

@@ -4,7 +4,6 @@ import math
 import numbers
 import os
 import re
-import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -111,7 +110,7 @@ def _logit_bias(biases: Any, n_vocab: int) -> tuple[tuple[int, float], ...]:
 def _max_tokens(value: Any) -> int | None:
     if isinstance(value, numbers.Integral) and value < 0:
         raise ArgumentError(
-            f"max_tokens must be 0 or more, not {reprlib.repr(value)}. For no limit, pass None."
+            f"max_tokens must be 0 or more, not {arguments.shown(value)}. For no limit, pass None."
         )
     return None if value is None else integer("max_tokens", value)
 

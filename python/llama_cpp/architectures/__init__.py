@@ -97,7 +97,7 @@ def architecture(
         raise arguments.wrong_type("name", name, 'a string, as in @architecture("name")')
     rope_types = {"neighbours": ROPE_NEIGHBOURS, "halves": ROPE_HALVES, None: ROPE_NONE}
     if rope not in list(rope_types):
-        raise ArgumentError(f"rope must be 'neighbours', 'halves' or None, not {rope!r}.")
+        raise ArgumentError(f"rope must be 'neighbours', 'halves' or None, not {arguments.shown(rope)}.")
     is_causal = arguments.flag("causal", causal)
 
     def add(forward: _Function) -> _Function:

@@ -91,7 +91,7 @@ class Graph(Ops):
                     not isinstance(tensor, Tensor)
                     or self._inputs.get(self._operand(tensor)._id, b"") is not None
                 ):
-                    raise ArgumentError(f"{tensor!r} is not an input. Make one with `input`.")
+                    raise ArgumentError(f"{arguments.shown(tensor)} is not an input. Make one with `input`.")
                 data[tensor._id] = _bytes_for(tensor, values)
             if self._operand(output)._id not in self._programs:
                 self._native.load_weights(self._n_threads, self._backends[-1])

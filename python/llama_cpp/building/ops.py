@@ -35,26 +35,33 @@ def type_of(dtype: DTypeLike, *, floats_only: bool = False) -> int:
             if own == dtype:
                 return kind
     *others, last = (f"np.{own}" for own in offered)
-    raise ArgumentError(
-        f"dtype must be {', '.join(others)} or {last}, not {getattr(dtype, '__name__', dtype)!r}."
-    )
+    found = arguments.shown(getattr(dtype, "__name__", dtype))
+    raise ArgumentError(f"dtype must be {', '.join(others)} or {last}, not {found}.")
 
 
 def _check_not_eps(op: str, **weights: "Operand | None") -> None:
     """A number in the place of a norm's weights is nearly always meant as its epsilon."""
     for name, value in weights.items():
         if isinstance(value, numbers.Real) or getattr(value, "ndim", None) == 0:
+            found = str(value) if hasattr(value, "ndim") else arguments.shown(value)
             raise ArgumentError(
-                f"{op}'s {name} must be a tensor or an array, not the number {value!s}. "
-                f"If that is the epsilon, write eps={value!s}."
+                f"{op}'s {name} must be a tensor or an array, not the number {found}. "
+                f"If that is the epsilon, write eps={found}."
             )
+
+
+def _is_finite_number(value: object) -> bool:
+    # `math.isfinite` fails on an integer that no float can hold.
+    return isinstance(value, int) or (isinstance(value, numbers.Real) and math.isfinite(value))
 
 
 def _pair(name: str, value: int | Sequence[int], n_axes: int) -> list[int]:
     """Innermost first, as the engine has it."""
     values: list[Any] = list(value) if isinstance(value, Sequence) else [value] * n_axes
     if len(values) != n_axes:
-        raise ArgumentError(f"{name} must be one number, or one for each of the {n_axes} axes, not {value}.")
+        raise ArgumentError(
+            f"{name} must be one number, or one for each of the {n_axes} axes, not {arguments.shown(value)}."
+        )
     return [arguments.integer(name, values[index]) for index in (-1, 0)]
 
 
@@ -62,6 +69,7 @@ def _check_rope(rope: Rope) -> None:
     if not isinstance(rope, Rope):
         raise arguments.wrong_type("rope", rope, "a Rope")
     arguments.integer("rope.n_dims", rope.n_dims)
+    arguments.integer("rope.n_ctx_orig", rope.n_ctx_orig)
     for name in ("base", "scale", "attn_factor", "ext_factor", "beta_fast", "beta_slow"):
         arguments.number(f"rope.{name}", getattr(rope, name))
     if rope.is_yarn and min(rope.base - 1, rope.scale, rope.n_ctx_orig, rope.beta_fast, rope.beta_slow) <= 0:
@@ -89,13 +97,13 @@ class Ops(ABC):
 
     def add(self, a: Operand, b: Operand) -> Tensor:
         """With NumPy's broadcasting, as `mul` and `div` have."""
-        if isinstance(b, numbers.Real) and math.isfinite(b):
-            return self.scale(a, 1, float(b))
+        if _is_finite_number(b):
+            return self.scale(a, 1, arguments.number("An operand", b))
         return self._apply(self._native.add, a, self._operand(b)._id)
 
     def mul(self, a: Operand, b: Operand) -> Tensor:
-        if isinstance(b, numbers.Real) and math.isfinite(b):
-            return self.scale(a, float(b))
+        if _is_finite_number(b):
+            return self.scale(a, arguments.number("An operand", b))
         return self._apply(self._native.mul, a, self._operand(b)._id)
 
     def div(self, a: Operand, b: Operand) -> Tensor:

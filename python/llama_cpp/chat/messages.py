@@ -1,6 +1,6 @@
 """Checks OpenAI-shaped messages, and copies them into the plain data that a template may see."""
 
-import reprlib
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -74,7 +74,7 @@ def _read_message(message: object, where: str) -> dict[str, Any]:
 
 
 def _lacks(key: str, message: Mapping[Any, Any], where: str) -> ArgumentError:
-    return ArgumentError(f"{where} has no {key!r}. Its keys are {reprlib.repr(list(message))}.")
+    return ArgumentError(f"{where} has no {key!r}. Its keys are {arguments.shown(list(message))}.")
 
 
 def _read_content(content: object, where: str) -> str:
@@ -95,7 +95,7 @@ def _read_part(part: object, where: str) -> str:
         raise ArgumentTypeError(f"{where} must be a text part, not {type(part).__name__}.")
     if part.get("type") != "text":
         raise UnsupportedError(
-            f"{where} has the type {part.get('type')!r:.40}, but only 'text' is supported."
+            f"{where} has the type {arguments.shown(part.get('type'))}, but only 'text' is supported."
         )
     return arguments.text(f"{where}['text']", part.get("text"))
 
@@ -115,8 +115,10 @@ def plain(value: object, where: str, depth: int = 0) -> Any:
         return value
     if isinstance(value, str):
         return str.__str__(arguments.text(where, value))
-    if isinstance(value, int | float):
-        return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, int):
+        return _writable(int(value), where)
+    if isinstance(value, float):
+        return float(value)
     if isinstance(value, Mapping):
         return {
             _plain_key(key, where): plain(item, f"{where}[{key!r:.40}]", depth + 1)
@@ -125,6 +127,18 @@ def plain(value: object, where: str, depth: int = 0) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item, f"{where}[{index}]", depth + 1) for index, item in enumerate(value)]
     raise ArgumentTypeError(f"{where} must be data that JSON can hold, not {type(value).__name__}.")
+
+
+def _writable(value: int, where: str) -> int:
+    """Templates, grammars and error messages all write it out."""
+    try:
+        str(value)
+    except ValueError:
+        raise ArgumentError(
+            f"{where} is an integer of over {sys.get_int_max_str_digits():,} digits, "
+            "which Python does not write out. Pass it as a string."
+        ) from None
+    return value
 
 
 def _plain_key(key: object, where: str) -> Any:

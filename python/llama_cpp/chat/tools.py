@@ -62,7 +62,7 @@ def naming(tool: object) -> Iterator[None]:
     try:
         yield
     except GrammarError as error:
-        raise GrammarError(f"In the tool {tool!r}: {error}") from error
+        raise GrammarError(f"In the tool {arguments.shown(tool)}: {error}") from error
 
 
 def _with_schema(tool: object) -> object:

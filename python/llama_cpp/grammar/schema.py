@@ -2,11 +2,10 @@
 
 import math
 import re
-import reprlib
 from fractions import Fraction
 from typing import Any, NoReturn
 
-from ..arguments import unknown_name
+from ..arguments import shown, unknown_name
 from ..errors import GrammarError
 from ..fields import is_number
 from . import keywords, library, limits, nodes, regex
@@ -93,7 +92,7 @@ class _Rewriter:
         if isinstance(schema, bool):
             return schema
         if not isinstance(schema, dict):
-            _fail(path, f"has {reprlib.repr(schema)}, but a schema is an object, true or false")
+            _fail(path, f"has {shown(schema)}, but a schema is an object, true or false")
         self._n_subschemas += 1
         self._depth += 1
         limits.check("The schema's number of parts", self._n_subschemas, limits.MAX_SUBSCHEMAS)
@@ -129,7 +128,7 @@ class _Rewriter:
             if keyword in keywords.ENFORCED:
                 is_valid, needed = keywords.ENFORCED[keyword]
                 if not is_valid(value):
-                    _fail(path, f"has '{keyword}': {reprlib.repr(value)}, but {needed} is needed")
+                    _fail(path, f"has '{keyword}': {shown(value)}, but {needed} is needed")
             elif keywords.asks_nothing(keyword, value):
                 continue
             elif keyword in keywords.LACKING:
@@ -234,7 +233,7 @@ class _Rewriter:
         if isinstance(value, float) and not math.isfinite(value):
             _fail(path, f"has {value} in 'const' or 'enum', which JSON cannot hold")
         if is_number(value) and not (abs(value) <= _MAX_EXACT and library.as_read(value) == value):
-            _fail(path, f"has {reprlib.repr(value)} in 'const' or 'enum', past the limit of 15 digits")
+            _fail(path, f"has {shown(value)} in 'const' or 'enum', past the limit of 15 digits")
         self._has_control_characters |= isinstance(value, str) and bool(_CONTROL.search(value))
         return value
 

@@ -47,7 +47,8 @@ def schema_of(response_format: Any) -> Any:
         return None
     if kind not in ("json_object", "json_schema"):
         raise ArgumentError(
-            f"response_format's type must be 'text', 'json_object' or 'json_schema', not {kind!r:.40}."
+            "response_format's type must be 'text', 'json_object' or 'json_schema', "
+            f"not {arguments.shown(kind)}."
         )
     named = response_format.get("json_schema")
     schema = (named if isinstance(named, Mapping) else response_format).get("schema")
