@@ -9,7 +9,7 @@ PACKAGE = Path(__file__).parents[1] / "python" / "llama_cpp"
 # From the bottom up. A part may import from the lines above its own, and from itself.
 LAYERS = """
     _native constants errors forking llama_types timings
-    arguments gguf_names gpus lazy safe_files variant
+    arguments gguf_names gpus lazy memory safe_files variant
     backends batch candidates completion fields pooling settings
     overrides
     gguf_file params

@@ -68,3 +68,33 @@ def test_memory_that_cannot_be_locked_is_a_warning(tiny_gguf):
     )
     assert result.stdout == "272\n", result.stderr
     assert "RuntimeWarning: use_mlock=True" in result.stderr and "ulimit -l" in result.stderr
+
+
+def test_memory_that_is_refused_is_named(tmp_path):
+    result = run_python(
+        """
+        import resource, sys
+        from pathlib import Path
+        from llama_cpp import Batch, Model, OutOfMemoryError
+
+        model, tokens = Model(sys.argv[1], n_threads=1), [5] * 2**20
+        model.eval([5])
+        in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + (128 << 20),) * 2)
+        for call in (
+            lambda: Batch(2**20, 2**10),
+            lambda: Batch(2**24),
+            lambda: model.eval(tokens, logits_all=True),
+        ):
+            try:
+                call()
+            except OutOfMemoryError as error:
+                print(error)
+        """,
+        write_llama(tmp_path / "m.gguf", n_ctx_train=2**20),
+    )
+    assert re.findall(r"refused [\d,]+ bytes for (.*?)\.", result.stdout) == [
+        "a Batch of 1,048,576 tokens",
+        "a Batch of 16,777,216 tokens",
+        "1,048,576 rows of output",
+    ], result.stderr

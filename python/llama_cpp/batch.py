@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from . import arguments
 from .arguments import INT32_MAX, MAX_SEQ_ID, integer
 from .errors import ArgumentError
+from .memory import allocating
 
 MAX_ENTRIES = 1 << 24  # of max_n_token times max_n_seq
 
@@ -36,13 +37,15 @@ class Batch:
         self._capacity = integer("max_n_token", max_n_token, 1, MAX_ENTRIES)
         self._width = integer("max_n_seq", max_n_seq, 1, min(MAX_SEQ_ID + 1, MAX_ENTRIES // self._capacity))
         n_embd = integer("n_embd", n_embd, 0, INT32_MAX // self._capacity)
-        self._vectors = np.zeros((self._capacity, n_embd), np.float32) if n_embd else None
-        # Setting an item of an `array` checks its type and size, and costs far less than with NumPy.
-        self._tokens = array("i", [0]) * self._capacity
-        self._positions = array("i", [0]) * self._capacity
-        self._seq_counts = array("i", [1]) * self._capacity
-        self._seq_ids = array("i", [0]) * (self._capacity * self._width)
-        self._wanted = array("b", [0]) * self._capacity
+        row_bytes = 4 * (n_embd + 3 + self._width) + 1
+        with allocating(f"a Batch of {self._capacity:,} tokens", self._capacity * row_bytes):
+            self._vectors = np.zeros((self._capacity, n_embd), np.float32) if n_embd else None
+            # Setting an item of an `array` checks its type and size, and costs far less than with NumPy.
+            self._tokens = array("i", [0]) * self._capacity
+            self._positions = array("i", [0]) * self._capacity
+            self._seq_counts = array("i", [1]) * self._capacity
+            self._seq_ids = array("i", [0]) * (self._capacity * self._width)
+            self._wanted = array("b", [0]) * self._capacity
         self._n_tokens = 0
         self._is_run = False  # made by get_one: the all_* fields place the tokens
         self._pos_zero, self._pos_step, self._seq_id = 0, 0, 0

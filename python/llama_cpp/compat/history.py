@@ -4,6 +4,7 @@ import numpy as np
 
 from ..errors import ArgumentError
 from ..loaded import Loaded
+from ..memory import zero_rows
 from ..scheduling import Evaluation
 from ..scheduling.prefix_cache import common_length
 from .hooks import Logits
@@ -42,7 +43,7 @@ class History:
     def all_logits(self, state: Loaded) -> Logits:
         n_known, n_tokens = self._n_rows, len(self.tokens)
         if n_tokens > len(self._rows):
-            grown = np.empty((2 * n_tokens, state.n_vocab), np.float32)  # untouched rows take no memory
+            grown = zero_rows("rows of logits", 2 * n_tokens, state.n_vocab)
             grown[:n_known] = self._rows[:n_known].reshape(-1, state.n_vocab)
             self._rows = grown
         if n_tokens > n_known:
@@ -53,7 +54,7 @@ class History:
     def scores(self, state: Loaded, *, logits_all: bool) -> Logits:
         if logits_all and self.tokens:
             return self.all_logits(state)
-        scores = np.zeros((len(self.tokens), state.n_vocab), np.float32)  # untouched rows take no memory
+        scores = zero_rows("rows of logits", len(self.tokens), state.n_vocab)
         if self.tokens:
             scores[-1] = self.last_logits(state)
         return scores

@@ -11,6 +11,7 @@ from ..constants import LLAMA_POOLING_TYPE_MEAN, LLAMA_POOLING_TYPE_NONE
 from ..errors import ArgumentError, ContextFullError, EngineError
 from ..loaded import Loaded
 from ..long_text import overflowing_start, refuse_overflow
+from ..memory import zero_rows
 from ..pooling import check_poolable
 from ..scheduling.embedding import Embedding
 from ..scheduling.encoding import fill_steps
@@ -53,7 +54,7 @@ class EmbeddingWork:
         texts = text_tokens(state, given if self.is_list else [given], truncate, is_list=self.is_list)
         self.n_tokens = sum(map(len, texts))
         network = state.weights()
-        self._vectors = np.empty((len(texts), network.hyperparams.n_embd), np.float32)
+        self._vectors = zero_rows("embeddings", len(texts), network.hyperparams.n_embd)
         self.requests: list[Request]
         if network.is_causal:
             self.requests = [Embedding(tokens, kind, network.hyperparams.n_embd) for tokens in texts]

@@ -10,6 +10,7 @@ from .. import arguments
 from ..constants import LLAMA_POOLING_TYPE_CLS, LLAMA_POOLING_TYPE_RANK
 from ..errors import ArgumentError, EngineError, UnsupportedError
 from ..loaded import Loaded
+from ..memory import zero_rows
 from ..reranking import pairs
 from ..reranking.head import YES_NO
 from ..scheduling import Scheduler
@@ -59,8 +60,8 @@ class RerankWork:
             arguments.text("instruction", instruction)
         room = pairs.Room(self.scheduler.limit.n_tokens, truncate)
         self._judgements: list[Judgement] = []
-        self._vectors = np.empty(
-            (0 if network.is_causal else len(texts), network.hyperparams.n_embd), np.float32
+        self._vectors = zero_rows(
+            "documents", 0 if network.is_causal else len(texts), network.hyperparams.n_embd
         )
         self.requests: Sequence[Request]
         if network.is_causal:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import ArgumentError, ContextFullError, EngineError, LlamaError
+from ..memory import zero_rows
 from ..plan import Limit
 from ..sampling import TokenLogprob, log_softmax_at, token_logprobs
 from ..tokenizer import Vocabulary
@@ -67,7 +68,7 @@ class Evaluation(Request):
             raise ContextFullError(
                 f"The prompt has {len(prompt)} tokens, but the context holds {limit.n_tokens}. {limit.advice}"
             )
-        self.logits = np.empty((n_rows, n_vocab), np.float32)
+        self.logits = zero_rows("rows of output", n_rows, n_vocab)
         self._n_filled = 0
         self.checkpoints.add(len(prompt) - 1)
 
