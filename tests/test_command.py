@@ -416,7 +416,10 @@ def test_asking_for_a_gpu_warns_in_one_line(run, tiny_gguf):
         (["generate", "MODEL", "Hi", "-f", "also"], b"", 1, "not both"),
         (["generate", "MODEL", "-f", "./absent"], b"", 1, "absent"),
         (["generate", "MODEL", "-f", "~no-such-user/text"], b"", 1, "no-such-user"),
-        (["generate", "MODEL"], b"\xff\xfe", 1, "UTF-8"),
+        (["generate", "MODEL"], b"\xff\xfe", 1, "Standard input is not UTF-8"),
+        (["tokenize", "MODEL", "-"], b"a\xc3", 1, "Standard input is not UTF-8"),
+        (["chat", "MODEL"], b"\xff\n", 1, "Standard input is not UTF-8"),
+        (["perplexity", "MODEL", "-"], b"\xff", 1, "Standard input is not UTF-8"),
         (["chat", "./absent.gguf", "Hi"], b"", 1, "absent.gguf"),
         (["info", __file__], b"", 1, "GGUF"),
     ],
@@ -426,6 +429,25 @@ def test_an_error_is_one_line(run, tiny_gguf, args, stdin, status, text):
     assert (outcome, output, errors.count("\n")) == (status, "", 1)
     assert errors.startswith("llama-cpp: error: ")
     assert text in errors
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        "generate -f",
+        "generate Hi --grammar-file",
+        "generate Hi --json-schema-file",
+        "chat Hi --chat-template-file",
+        "embed -f",
+        "perplexity",
+    ],
+)
+def test_a_file_that_is_not_utf8_is_named(run, tiny_gguf, tmp_path, args):
+    (path := tmp_path / "latin.txt").write_text("café au lait", encoding="latin-1")
+    command, *flags = args.split()
+    status, _, errors = run(command, tiny_gguf, *flags, path)
+    assert status == 1
+    assert f"'{path}' is not UTF-8 text: the byte 0xE9" in errors
 
 
 @pytest.mark.parametrize("args", [["generate", "Hi"], ["info"]])

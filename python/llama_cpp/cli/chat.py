@@ -3,7 +3,7 @@
 import argparse
 from bisect import bisect_left
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from ..errors import ContextFullError
 from ..model import Model
@@ -58,14 +58,14 @@ def run(args: argparse.Namespace) -> None:
     keywords |= {"chat_template_kwargs": variables, "reasoning": True}
     with engine.open_model(args, chat_template=template) as model:
         if prompt is None:
-            _converse(model, system, keywords)
+            with options.standard_input() as source:
+                _converse(model, source, system, keywords)
         else:
             messages = [*system, {"role": "user", "content": prompt}]
             print_stream(model.stream_chat(messages, **keywords), keywords)
 
 
-def _converse(model: Model, system: list[_Message], keywords: dict[str, Any]) -> None:
-    source = options.standard_input()
+def _converse(model: Model, source: TextIO, system: list[_Message], keywords: dict[str, Any]) -> None:
     at_terminal = source.isatty()
     history: list[_Message] = []
     for turn in read_turns(source):

@@ -88,8 +88,6 @@ def run(argv: Sequence[str]) -> int:
     except BrokenPipeError:
         _discard_output()
         return EXIT_BROKEN_PIPE
-    except UnicodeDecodeError as error:
-        note(f"error: The input is not UTF-8: {error}.")
     except (LlamaError, MemoryError) as error:
         note(f"error: {in_flags(str(error)) or 'Out of memory.'}")
     except OSError as error:  # such as a full disk under standard output

@@ -3,6 +3,8 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -47,17 +49,36 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
-def standard_input() -> TextIO:
+@contextmanager
+def _decoding(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        # The error's position counts from the last block that was read, so it would mislead.
+        raise ArgumentError(
+            f"{subject} is not UTF-8 text: the byte 0x{error.object[error.start]:02X} begins no whole "
+            "character. Convert it to UTF-8."
+        ) from None
+
+
+@contextmanager
+def standard_input() -> Iterator[TextIO]:
     if sys.stdin is None:
         raise ArgumentError("Standard input is closed. Give a text after the model, or --file.")
-    return sys.stdin
+    with _decoding("Standard input"):
+        yield sys.stdin
+
+
+def _read_standard_input() -> str:
+    with standard_input() as source:
+        return source.read()
 
 
 def read_text(args: argparse.Namespace) -> str | None:
     """The text that the arguments name, if any."""
     text: str | None = args.text
     if args.file is None:
-        return standard_input().read() if text == "-" else text
+        return _read_standard_input() if text == "-" else text
     if text is not None:
         raise ArgumentError("Give the text or --file, not both.")
     return read_file(args.file)
@@ -69,12 +90,15 @@ def require_text(args: argparse.Namespace) -> str:
         return text
     if sys.stdin is None or sys.stdin.isatty():
         raise ArgumentError("Give a text after the model, or --file, or pipe it in.")
-    return sys.stdin.read()
+    return _read_standard_input()
 
 
-def open_text(path: Path) -> TextIO:
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
     with explained("read", path):
-        return Path(expanded(path)).open(encoding="utf-8-sig")
+        file = Path(expanded(path)).open(encoding="utf-8-sig")  # noqa: SIM115
+    with file, _decoding(f"'{path}'"):
+        yield file
 
 
 def read_file(path: Path) -> str:

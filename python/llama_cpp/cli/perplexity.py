@@ -39,8 +39,8 @@ def run(args: argparse.Namespace) -> None:
         raise ArgumentError("Give one text file: after the model, or with -f. For standard input, give -.")
     path = args.path if args.file is None else args.file
     with ExitStack() as stack:
-        source = (
-            options.standard_input() if path == "-" else stack.enter_context(options.open_text(Path(path)))
+        source = stack.enter_context(
+            options.standard_input() if path == "-" else options.open_text(Path(path))
         )
         model = stack.enter_context(engine.open_model(args))
         model._loaded().weights().require_logits()  # before any complaint about the text
