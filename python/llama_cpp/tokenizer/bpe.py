@@ -163,4 +163,8 @@ class CharacterPairEncoder(BytePairEncoder):
         return is_utf8(text)
 
     def _longest(self, words: set[str]) -> int:
+        return self._longest_token
+
+    @lazy
+    def _longest_token(self) -> int:
         return max(map(len, self._ids), default=0)
