@@ -23,6 +23,7 @@ VALUE_DTYPES: list["np.dtype[Any] | None"] = [
     for code in ("u1", "i1", "u2", "i2", "u4", "i4", "f4", "?", "U", "", "u8", "i8", "f8")
 ]
 EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
+CHAT_TEMPLATE_KEY = "tokenizer.chat_template"  # a named template's key adds a dot and the name
 
 
 def stored_type(kind: int) -> int:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .. import arguments
 from ..errors import TEMPLATE_WAY_OUT, ChatTemplateError
 from ..fields import is_utf8
+from ..gguf_file import CHAT_TEMPLATE_KEY
 from ..lazy import lazy
 from ..tokenizer import Vocabulary
 from .messages import read_messages, read_variables
@@ -17,8 +18,7 @@ if TYPE_CHECKING:
 
 _Chat = str | Iterable[Mapping[str, Any]]
 _LONGEST_EMPTY_THOUGHT = 6  # tokens
-_KEY = "tokenizer.chat_template"
-_KEY_FOR_TOOLS = f"{_KEY}.tool_use"
+_KEY_FOR_TOOLS = f"{CHAT_TEMPLATE_KEY}.tool_use"
 
 
 class Prompt(NamedTuple):
@@ -77,7 +77,7 @@ class ChatTemplate:
 
     @lazy
     def _program(self) -> "Program":
-        return self._compile(_KEY)
+        return self._compile(CHAT_TEMPLATE_KEY)
 
     @lazy
     def _program_for_tools(self) -> "Program":

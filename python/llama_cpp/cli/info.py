@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from .. import _native, description, sources
-from ..gguf_file import GGUFFile, Metadata, has_small_super_blocks
+from ..gguf_file import CHAT_TEMPLATE_KEY, GGUFFile, Metadata, has_small_super_blocks
 from ..hyperparams import MAX_LAYERS
 from . import options
 from .output import print_table, size_text
@@ -76,7 +76,7 @@ def _summary(file: GGUFFile) -> list[tuple[str, object]]:
     types = ", ".join(f"{name} {size_text(n_bytes)}" for name, n_bytes in description.bytes_by_type(file))
     return [
         *rows,
-        ("chat template", "yes" if "tokenizer.chat_template" in metadata else "no"),
+        ("chat template", "yes" if CHAT_TEMPLATE_KEY in metadata else "no"),
         ("parameters", f"{file.n_params:,}"),
         ("tensors", len(file.tensors)),
         ("size", size_text(file.n_bytes) + (f" ({types})" if types else "")),

@@ -12,7 +12,8 @@ from ..constants import LLAMA_POOLING_TYPE_MEAN, LLAMA_POOLING_TYPE_NONE
 from ..errors import ContextFullError
 from ..llama_types import CreateEmbeddingResponse
 from ..loaded import Loaded
-from ..model.embedding import EmbeddingWork, normalized, require_finite, text_tokens
+from ..model.embedding import EmbeddingWork, normalized, text_tokens
+from ..model.results import require_finite
 from ..scheduling import Evaluation
 from ..scheduling.encoding import Encoding
 from ..tokenizer import Vocabulary
@@ -39,7 +40,7 @@ def _by_token(state: Loaded, texts: list[Any], truncate: bool) -> tuple[list[_Ro
         for tokens in text_tokens(state, texts, truncate, is_list=True)
     ]
     state.embedder.run(requests)
-    rows = [require_finite(request.logits) for request in requests]
+    rows = [require_finite("embeddings", request.logits) for request in requests]
     return rows, sum(request.length for request in requests)
 
 

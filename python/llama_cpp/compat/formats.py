@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from .. import arguments
 from ..errors import UnsupportedError
+from ..gguf_file import CHAT_TEMPLATE_KEY
 from ..loaded import Loaded
 
 OWN = "chat_template.default"
-_KEY = "tokenizer.chat_template"
 
 
 class Format(NamedTuple):
@@ -103,7 +103,7 @@ FORMATS = {
 
 def usual_format(state: Loaded) -> str:
     """The file's own template, else the format whose end mark is a token, else llama-cpp-python's default."""
-    if _KEY in state.file.metadata:
+    if CHAT_TEMPLATE_KEY in state.file.metadata:
         return OWN
     has_tokens = "tokenizer.ggml.tokens" in state.file.metadata
     for name in ("llama-3", "gemma", "chatml"):

@@ -9,6 +9,7 @@ from gguf import TokenType
 
 from ..errors import ModelFileError, ModelNotFoundError
 from ..fields import Fields
+from ..gguf_file import CHAT_TEMPLATE_KEY
 from ..reranking.pairs import is_template
 from ..tokenizer.table import role_keys
 from . import files
@@ -184,9 +185,9 @@ def _template_keys(folder: Path, settings: Fields, rerank_prompt: bool) -> dict[
     if rerank_prompt and not is_template(templates.get("rerank")):
         templates["rerank"] = rerank_template(folder, default)
     named = {re.sub("[^A-Za-z0-9]", "_", name): text for name, text in templates.items()}
-    keys: dict[str, Any] = {f"tokenizer.chat_template.{name}": text for name, text in named.items()}
+    keys: dict[str, Any] = {f"{CHAT_TEMPLATE_KEY}.{name}": text for name, text in named.items()}
     if named:
         keys["tokenizer.chat_templates"] = list(named)
     if default:
-        keys["tokenizer.chat_template"] = default
+        keys[CHAT_TEMPLATE_KEY] = default
     return keys

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
+from ..gguf_file import CHAT_TEMPLATE_KEY
 from ..model import Model
 from ..protocol import Call, Json, failure_of, read_call
 from .records import Entry, Line, Result
@@ -57,7 +58,7 @@ class Worker:
 
     def identity(self) -> Json:
         network = self._state.weights()
-        template = str(self._state.file.metadata.get("tokenizer.chat_template", ""))
+        template = str(self._state.file.metadata.get(CHAT_TEMPLATE_KEY, ""))
         return {
             "model": network.fingerprint,
             "model's chat template": hashlib.sha256(template.encode(errors="replace")).hexdigest(),

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .. import arguments
 from ..constants import LLAMA_POOLING_TYPE_MEAN, LLAMA_POOLING_TYPE_NONE
-from ..errors import ArgumentError, ContextFullError, EngineError
+from ..errors import ArgumentError, ContextFullError
 from ..loaded import Loaded
 from ..long_text import overflowing_start, refuse_overflow
 from ..memory import zero_rows
@@ -17,6 +17,7 @@ from ..scheduling.embedding import Embedding
 from ..scheduling.encoding import fill_steps
 from ..scheduling.request import Request
 from .base import ModelBase
+from .results import require_finite
 
 
 class Embeddings(ModelBase):
@@ -66,13 +67,7 @@ class EmbeddingWork:
         for row, request in enumerate(self.requests):
             if isinstance(request, Embedding):
                 self._vectors[row] = request.pool.result()
-        return require_finite(self._vectors)
-
-
-def require_finite(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    if not np.isfinite(vectors).all():
-        raise EngineError("The model's embeddings are not finite; its weights may be damaged.")
-    return vectors
+        return require_finite("embeddings", self._vectors)
 
 
 def normalized(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

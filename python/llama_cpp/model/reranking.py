@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .. import arguments
 from ..constants import LLAMA_POOLING_TYPE_CLS, LLAMA_POOLING_TYPE_RANK
-from ..errors import ArgumentError, EngineError, UnsupportedError
+from ..errors import ArgumentError, UnsupportedError
 from ..loaded import Loaded
 from ..memory import zero_rows
 from ..reranking import pairs
@@ -18,6 +18,7 @@ from ..scheduling.encoding import fill_steps
 from ..scheduling.judging import Judgement
 from ..scheduling.request import Request
 from .base import ModelBase
+from .results import require_finite
 
 _Scores = NDArray[np.float64]
 
@@ -86,10 +87,7 @@ class RerankWork:
     def logits(self) -> _Scores:
         """One for each document, once all requests are complete."""
         found = [each.logit for each in self._judgements] or list(map(self._logit_of, self._vectors))
-        logits = np.array(found, np.float64)
-        if not np.isfinite(logits).all():
-            raise EngineError("The model's scores are not finite; its weights may be damaged.")
-        return logits
+        return require_finite("scores", np.array(found, np.float64))
 
 
 def probabilities(logits: _Scores) -> _Scores:

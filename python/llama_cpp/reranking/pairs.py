@@ -4,9 +4,10 @@ import re
 from typing import NamedTuple
 
 from ..errors import ArgumentError, ContextFullError, ModelFileError
+from ..gguf_file import CHAT_TEMPLATE_KEY
 from ..tokenizer import Vocabulary
 
-TEMPLATE_KEY = "tokenizer.chat_template.rerank"
+TEMPLATE_KEY = f"{CHAT_TEMPLATE_KEY}.rerank"
 QUERY, DOCUMENT = "{query}", "{document}"
 # The prompt that Qwen3-Reranker was trained with.
 QWEN3_TEMPLATE = (

@@ -1,7 +1,7 @@
 """A model's vocabulary: what the rest of the package asks of the tokenizer."""
 
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,9 +22,25 @@ _SPM = constants.LLAMA_VOCAB_TYPE_SPM
 _BPE = constants.LLAMA_VOCAB_TYPE_BPE
 _WPM = constants.LLAMA_VOCAB_TYPE_WPM
 _UGM = constants.LLAMA_VOCAB_TYPE_UGM
-_VOCAB_TYPES = {"none": _NONE, "no_vocab": _NONE, "llama": _SPM, "gpt2": _BPE, "bert": _WPM, "t5": _UGM}
-_VOCAB_TYPES["gemma4"] = _BPE  # as llama.cpp has it, though its pieces are spelled as SentencePiece's
 _ASCII_WHITESPACE = " \t\n\v\f\r"
+
+
+class _Kind(NamedTuple):
+    vocab_type: VocabType
+    is_byte_level: bool = False  # else its pieces are spelled as SentencePiece's
+    forces_bos: bool = False  # as in llama.cpp, whatever the keys say
+
+
+# By `tokenizer.ggml.model`.
+_KINDS = {
+    "none": _Kind(_NONE),
+    "no_vocab": _Kind(_NONE),
+    "llama": _Kind(_SPM),
+    "gpt2": _Kind(_BPE, is_byte_level=True),
+    "gemma4": _Kind(_BPE, forces_bos=True),
+    "bert": _Kind(_WPM, forces_bos=True),
+    "t5": _Kind(_UGM),
+}
 
 
 class _Encoder(Protocol):
@@ -61,13 +77,13 @@ class Vocabulary:
 
     @lazy
     def vocab_type(self) -> VocabType:
-        if self._model not in _VOCAB_TYPES:
+        if self._model not in _KINDS:
             raise UnsupportedError(
                 f"'{self._file.path}' has a tokenizer of the kind {self._model!r}. "
                 "The known kinds are 'gpt2' (byte-level BPE), 'llama' (SentencePiece), 'bert' (WordPiece), "
                 "'t5' (Unigram) and 'gemma4'."
             )
-        return _VOCAB_TYPES[self._model]
+        return _KINDS[self._model].vocab_type
 
     @lazy
     def n_vocab(self) -> int:
@@ -78,11 +94,11 @@ class Vocabulary:
 
     @lazy
     def nl(self) -> int:
-        if self._model == "gemma4" and "\n" in self._table.ids:
+        if self._is_byte_level:
+            return self._table.ids.get(bpe.NEWLINE, -1)
+        if self.vocab_type == _BPE and "\n" in self._table.ids:
             return self._table.ids["\n"]
-        if self._model == "gemma4" or self.vocab_type == _SPM:
-            return spm.byte_id(self._table, ord("\n"))
-        return self._table.ids.get(bpe.NEWLINE, -1) if self.vocab_type == _BPE else -1
+        return spm.byte_id(self._table, ord("\n")) if self.vocab_type in (_BPE, _SPM) else -1
 
     @lazy
     def eog(self) -> frozenset[int]:
@@ -91,7 +107,7 @@ class Vocabulary:
 
     @lazy
     def add_bos(self) -> bool:
-        if self._model in ("bert", "gemma4"):  # as in llama.cpp, whatever the keys say
+        if self._model in _KINDS and _KINDS[self._model].forces_bos:
             return self.bos >= 0
         rules = PRE_TOKENIZERS.get(self._pre) if self._model == "gpt2" else None
         default = rules.add_bos if rules else self._model == "llama"
@@ -226,7 +242,7 @@ class Vocabulary:
 
     @lazy
     def _is_byte_level(self) -> bool:
-        return self.vocab_type == _BPE and self._model != "gemma4"
+        return self.vocab_type == _BPE and _KINDS[self._model].is_byte_level
 
     @lazy
     def _pre(self) -> str:
@@ -234,7 +250,7 @@ class Vocabulary:
 
     @lazy
     def _has_tokens(self) -> bool:
-        return _VOCAB_TYPES.get(self._model) != _NONE
+        return self._model not in _KINDS or self.vocab_type != _NONE
 
     @lazy
     def _table(self) -> TokenTable:
@@ -262,14 +278,14 @@ class Vocabulary:
     @lazy
     def _encoder(self) -> _Encoder:
         table = self._table
-        if self._model == "gemma4":
-            return bpe.CharacterPairEncoder(self._keys, table)
         if self.vocab_type == _UGM:
             return unigram.UnigramEncoder(self._keys, table, self._scores, self.adds_space_prefix)
         if self.vocab_type == _WPM:
             return wordpiece.WordPieceEncoder(self._keys, table)
         if self.vocab_type == _SPM:
             return spm.SentencePieceEncoder(self._keys, table, self._scores, self.adds_space_prefix)
+        if not self._is_byte_level:
+            return bpe.CharacterPairEncoder(self._keys, table)
         if self._pre not in PRE_TOKENIZERS:
             raise UnsupportedError(
                 f"'{self._file.path}' needs the pre-tokenizer {self._pre!r}. "
