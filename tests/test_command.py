@@ -146,6 +146,7 @@ def test_grammars_and_schemas_constrain(run, tiny_gguf, tmp_path, command):
         ("--mirostat 3", 1, "--mirostat must be"),
         ("--override-kv a=int:x", 2, "KEY=TYPE:VALUE"),
         ("--override-kv general.alignment=int:8", 1, "--override-kv cannot change"),
+        ("--override-kv llama.block_count=int:0", 1, "--override-kv gives 'llama.block_count'"),
         ("--lora absent", 1, "absent' does not exist"),
         ("--lora-scaled absent", 2, "PATH:SCALE"),
         ("--lora-scaled absent:nan", 1, "--lora-scaled must be finite"),

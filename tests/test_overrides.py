@@ -4,14 +4,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from api_support import edited_gguf
 from llama_cpp import (
     LLAMA_KV_OVERRIDE_TYPE_BOOL,
     LLAMA_KV_OVERRIDE_TYPE_FLOAT,
     ArgumentError,
     ArgumentTypeError,
     Model,
+    ModelFileError,
     ModelKVOverride,
     ModelParams,
+    UnsupportedError,
 )
 from tiny_models import write_llama
 
@@ -91,3 +94,37 @@ def test_a_value_that_does_not_fit_names_its_key(tiny_gguf, key, value, error, m
 def test_overrides_are_checked_when_they_are_set(overrides, error, message):
     with pytest.raises(error, match=message):
         ModelParams(kv_overrides=overrides)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "error", "ending"),
+    [
+        ("llama.block_count", 0, ArgumentError, "but a whole number from 1 to 4,096 is needed"),
+        (BASE, -1.0, ArgumentError, "but a positive, finite number is needed"),
+        ("llama.attention.sliding_window", "a", ArgumentError, "but a whole number"),
+        ("tokenizer.ggml.eot_token_id", "a", ArgumentError, "but an integer is needed"),
+        ("tokenizer.chat_template.tool_use", 1, ArgumentError, "but a string is needed"),
+        ("general.sampling.top_p", 2.0, ArgumentError, "but it must be from 0 to 1"),
+        # Each of these could be right for another file.
+        ("llama.block_count", 1, UnsupportedError, "which may be the cause"),
+        ("llama.block_count", 9, ModelFileError, "which may be the cause"),
+        ("llama.feed_forward_length", 32, ModelFileError, "which may be the cause"),
+        ("llama.attention.head_count_kv", 3, ModelFileError, "which may be the cause"),
+        ("llama.rope.scaling.type", "a", UnsupportedError, "which may be the cause"),
+        ("general.architecture", "gpt2", ModelFileError, "which may be the cause"),
+        ("tokenizer.ggml.model", "a", UnsupportedError, "which may be the cause"),
+        ("tokenizer.ggml.model", "bert", ModelFileError, "which may be the cause"),
+        ("tokenizer.ggml.model", "none", UnsupportedError, "which may be the cause"),
+    ],
+)
+def test_a_value_that_cannot_be_used_is_blamed_on_its_override(tiny_gguf, key, value, error, ending):
+    with pytest.raises(error, match=f"kv_overrides gives '{key}' the value {value!r}, {ending}"):
+        Model(tiny_gguf, kv_overrides={key: value}).generate("the", max_tokens=1)
+
+
+@pytest.mark.parametrize("n_blocks", [0, 9])
+def test_a_bad_file_is_not_blamed_on_an_unrelated_override(tiny_gguf, tmp_path, n_blocks):
+    path = edited_gguf(tiny_gguf, tmp_path / "m.gguf", {"llama.block_count": n_blocks})
+    with pytest.raises(ModelFileError) as caught:
+        Model(path, kv_overrides={ADD_BOS: True})
+    assert "kv_overrides" not in str(caught.value)

@@ -305,7 +305,7 @@ def test_bad_arguments_are_named(saved, tiny_gguf):
             with pytest.raises(ArgumentTypeError, match=f"{name} must be"):
                 model.rerank(query, documents)
     model = Model(saved("qwen3")[1], kv_overrides={"tokenizer.chat_template.rerank": "{query}"})
-    with model, pytest.raises(ModelFileError, match="must be a text with"):
+    with model, pytest.raises(ArgumentError, match=r"kv_overrides gives .* must be a text with"):
         model.rerank(QUERY, DOCUMENTS)
 
 

@@ -5,15 +5,15 @@ from collections import Counter
 from . import _native
 from .constants import GGML_TYPE_MXFP4, LLAMA_FTYPE_MOSTLY_MXFP4_MOE
 from .fields import Fields, is_integer
-from .gguf_file import GGUFFile
+from .gguf_file import GGUFFile, ModelKeys
 
 
 def architecture_name(file: GGUFFile) -> str:
-    return Fields(file.metadata, file.name).text("general.architecture", "unknown")
+    return ModelKeys(file).text("general.architecture", "unknown")
 
 
 def architecture_keys(file: GGUFFile) -> Fields:
-    return Fields(file.metadata, file.name, f"{architecture_name(file)}.")
+    return ModelKeys(file, f"{architecture_name(file)}.")
 
 
 def bytes_by_type(file: GGUFFile) -> list[tuple[str, int]]:

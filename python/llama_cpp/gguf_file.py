@@ -6,16 +6,17 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
 from .constants import GGMLType
-from .errors import ModelFileError, UnsupportedError
+from .errors import ArgumentError, ModelFileError, UnsupportedError
+from .fields import Fields
 from .lazy import lazy
-from .overrides import Overrides, Scalar, by_key, fitted
+from .overrides import Overrides, Scalar, by_key, fitted, stated
 
 # By GGUF's number for a value's type. An array has none.
 VALUE_DTYPES: list["np.dtype[Any] | None"] = [
@@ -47,6 +48,8 @@ class Metadata(Mapping[str, Any]):
             if key in self._indices:
                 stored = VALUE_DTYPES[file.value_type(self._indices[key])]
                 self._overrides[key] = fitted(key, value, stored, origin)
+            elif f"{key}.".startswith(f"{CHAT_TEMPLATE_KEY}.") and not isinstance(value, str):
+                self.refuse_override(key, "a string is needed")
         self._keys = dict.fromkeys([*self._indices, *overrides])
 
     def __getitem__(self, key: str) -> Any:
@@ -71,6 +74,28 @@ class Metadata(Mapping[str, Any]):
     def summary(self, key: str) -> str:
         length = self.length(key)
         return repr(self[key]) if length is None else f"<{length:,} items>"
+
+    def refuse_override(self, key: str, problem: str) -> None:
+        """For a key whose value is bad: raise if that value is the caller's, and not the file's."""
+        if key in self._overrides:
+            raise ArgumentError(f"{stated({key: self._overrides[key]})}, but {problem}.") from None
+
+    def suspects(self, *prefixes: str) -> str:
+        """For an error that no one key explains: a sentence to add on the overrides under these, if any."""
+        found = {key: value for key, value in self._overrides.items() if key.startswith(prefixes)}
+        return f" {stated(found)}, which may be the cause." if found else ""
+
+
+class ModelKeys(Fields):
+    """A model's keys, of which a bad one may be an override."""
+
+    def __init__(self, file: "GGUFFile", prefix: str = "") -> None:
+        super().__init__(file.metadata, file.name, prefix)
+        self._metadata = file.metadata
+
+    def refuse(self, key: str, needed: str) -> NoReturn:
+        self._metadata.refuse_override(self.prefix + key, f"{needed} is needed")
+        super().refuse(key, needed)
 
 
 def _display_name(path: Path, file: _native.File) -> str:

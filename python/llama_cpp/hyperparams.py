@@ -9,7 +9,7 @@ import numpy as np
 from . import arguments
 from .errors import ArgumentError, ModelFileError, UnsupportedError
 from .fields import Fields, is_integer, is_number
-from .gguf_file import GGUFFile
+from .gguf_file import GGUFFile, ModelKeys
 from .rope import BETA_FAST, BETA_SLOW, Rope
 
 # Far above any real model, and low enough that a product of two still fits the engine's integers.
@@ -76,8 +76,8 @@ class Hyperparams:
 
     @classmethod
     def from_file(cls, file: GGUFFile) -> Self:
-        architecture = Fields(file.metadata, file.name).text("general.architecture")
-        keys = Fields(file.metadata, file.name, f"{architecture}.")
+        architecture = ModelKeys(file).text("general.architecture")
+        keys = ModelKeys(file, f"{architecture}.")
         n_embd = keys.count("embedding_length", most=MAX_WIDTH)
         n_blocks = keys.count("block_count", most=MAX_LAYERS)
         n_head, *others = _sizes(keys, "attention.head_count", most=MAX_HEADS)

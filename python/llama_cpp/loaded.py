@@ -7,7 +7,7 @@ from typing import Any
 from . import arguments
 from .chat import ChatTemplate, Tools
 from .chat.template import Prompt
-from .errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from .errors import ArgumentError, ArgumentTypeError, ModelFileError, UnsupportedError
 from .gguf_file import GGUFFile
 from .long_text import refuse_overflow
 from .network import Network
@@ -40,11 +40,21 @@ class Loaded:
         self._embedder: Scheduler | None = None
         if not params.vocab_only:
             speculation = None if draft is None else Speculation(self._drafter(draft), n_draft)
-            self.network = Network(self.file, params, context_params)
+            self.network = self._load_network(params)
             self._scheduler = Scheduler(
                 self.network, self.vocabulary, context_params, speculation=speculation
             )
             self._embedder = Scheduler(self.network, self.vocabulary, context_params, embeds=True)
+
+    def _load_network(self, params: ModelParams) -> Network:
+        try:
+            return Network(self.file, params, self.context_params)
+        except (ModelFileError, UnsupportedError) as error:
+            metadata = self.file.metadata
+            own = f"{metadata.get('general.architecture')}."
+            if suspects := metadata.suspects(own, "general.architecture", "general.type"):
+                raise type(error)(f"{error}{suspects}") from None
+            raise
 
     def use_chat_template(self, source: str | None) -> None:
         """`None` is the file's own."""

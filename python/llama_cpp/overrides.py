@@ -95,9 +95,15 @@ def _scalar(name: str, value: Any) -> Scalar:
     raise arguments.wrong_type(name, value, "an integer, a float, a bool or a string")
 
 
+def stated(values: Mapping[str, Scalar]) -> str:
+    """The start of a message about these overrides."""
+    each = (f"'{key}' the value {arguments.shown(value)}" for key, value in values.items())
+    return f"kv_overrides gives {' and '.join(each)}"
+
+
 def fitted(key: str, value: Scalar, stored: "np.dtype[Any] | None", origin: str) -> Scalar:
     """`value` as the type that the file `origin` stores `key` in. `stored` is `None` for an array."""
-    subject = f"kv_overrides gives '{key}' the value {arguments.shown(value)}, but '{origin}' has"
+    subject = f"{stated({key: value})}, but '{origin}' has"
     if stored is None:
         raise ArgumentTypeError(f"{subject} an array there, which cannot be overridden.")
     needed, kinds = _FITTING.get(stored.kind, ("an integer", [int]))

@@ -176,6 +176,7 @@ def _setting(name: str, given: Mapping[str, Any], file: GGUFFile) -> Any:
     try:
         return check(key, file.metadata[key])
     except (ArgumentError, ArgumentTypeError) as error:
+        file.metadata.refuse_override(key, str(error).replace(key, "it", 1).removesuffix("."))
         raise ModelFileError(f"In '{file.name}', {error} Pass {name} to override it.") from None
 
 

@@ -27,6 +27,7 @@ _PHRASES = {
     "Call Model.embed, or pass ContextParams(embeddings=True).": "Run 'llama-cpp embed'.",
     "draft='ngram'": "--draft ngram",
     "Call Model.rerank.": "Use /v1/rerank of 'llama-cpp serve' or 'llama-cpp batch'.",
+    "kv_overrides gives": "--override-kv gives",
     "truncate=True": "--truncate",
     "A token id in logit_bias": "A token id in --logit-bias",
 }

@@ -66,7 +66,7 @@ class RerankWork:
         )
         self.requests: Sequence[Request]
         if network.is_causal:
-            source = state.file.metadata.get(pairs.TEMPLATE_KEY, pairs.QWEN3_TEMPLATE)
+            source = pairs.template_of(state.file.metadata)
             read = pairs.Template(state.vocabulary, source, instruction).filled(query, texts, room)
             self.requests = self._judgements = [Judgement(pair.tokens, self._logit_of) for pair in read]
         elif instruction is not None:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from ..errors import ArgumentError, ContextFullError, ModelFileError
-from ..gguf_file import CHAT_TEMPLATE_KEY
+from ..gguf_file import CHAT_TEMPLATE_KEY, Metadata
 from ..tokenizer import Vocabulary
 
 TEMPLATE_KEY = f"{CHAT_TEMPLATE_KEY}.rerank"
@@ -69,15 +69,19 @@ def is_template(value: object) -> bool:
     return isinstance(value, str) and value.count(DOCUMENT) == 1 and QUERY in value
 
 
+def template_of(metadata: Metadata) -> str:
+    source = metadata.get(TEMPLATE_KEY, QWEN3_TEMPLATE)
+    if not is_template(source):
+        needed = f"must be a text with {QUERY} and one {DOCUMENT}"
+        metadata.refuse_override(TEMPLATE_KEY, f"it {needed}")
+        raise ModelFileError(f"The model's {TEMPLATE_KEY} {needed}. Give it one with kv_overrides.")
+    return str(source)
+
+
 class Template:
     """A decoder's prompt, with blanks for the query and the document."""
 
-    def __init__(self, vocabulary: Vocabulary, source: object, instruction: str | None) -> None:
-        if not isinstance(source, str) or not is_template(source):
-            raise ModelFileError(
-                f"The model's {TEMPLATE_KEY} must be a text with {QUERY} and one {DOCUMENT}. "
-                "Give it one with kv_overrides."
-            )
+    def __init__(self, vocabulary: Vocabulary, source: str, instruction: str | None) -> None:
         self._vocabulary, self._source, self._values = vocabulary, source, {}
         if instruction is not None:
             self._source, n_found = _OWN_INSTRUCTION.subn(_INSTRUCTION, source, count=1)

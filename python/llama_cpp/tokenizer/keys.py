@@ -23,12 +23,17 @@ class Keys(Fields):
         return _PREFIX + key in self._metadata
 
     def damaged(self, key: str, problem: str) -> ModelFileError:
+        way_out = self.suspects() or " Download or convert the model again."
         return ModelFileError(
-            f"'{self.origin}' has a damaged vocabulary: '{_PREFIX}{key}' {problem}. "
-            "Download or convert the model again."
+            f"'{self.origin}' has a damaged vocabulary: '{_PREFIX}{key}' {problem}.{way_out}"
         )
 
+    def suspects(self, key: str = "") -> str:
+        """`Metadata.suspects` for one key, or for all of the tokenizer's."""
+        return self._metadata.suspects(_PREFIX + key)
+
     def refuse(self, key: str, needed: str) -> NoReturn:
+        self._metadata.refuse_override(_PREFIX + key, f"{needed} is needed")
         raise self.damaged(key, f"must be {needed}, but is {self._metadata.summary(_PREFIX + key):.60}")
 
     def integer(self, key: str) -> int:

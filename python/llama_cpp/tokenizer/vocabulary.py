@@ -81,7 +81,7 @@ class Vocabulary:
             raise UnsupportedError(
                 f"'{self._file.path}' has a tokenizer of the kind {self._model!r}. "
                 "The known kinds are 'gpt2' (byte-level BPE), 'llama' (SentencePiece), 'bert' (WordPiece), "
-                "'t5' (Unigram) and 'gemma4'."
+                f"'t5' (Unigram) and 'gemma4'.{self._keys.suspects('model')}"
             )
         return _KINDS[self._model].vocab_type
 
@@ -255,7 +255,10 @@ class Vocabulary:
     @lazy
     def _table(self) -> TokenTable:
         if not self._has_tokens:
-            raise UnsupportedError(f"'{self._file.path}' has no vocabulary, so it works on token ids only.")
+            raise UnsupportedError(
+                f"'{self._file.path}' has no vocabulary, so it works on token ids only."
+                f"{self._keys.suspects('model')}"
+            )
         return TokenTable(self._keys, sentencepiece=self._model == "llama", wordpiece=self._model == "bert")
 
     @lazy
@@ -289,6 +292,6 @@ class Vocabulary:
         if self._pre not in PRE_TOKENIZERS:
             raise UnsupportedError(
                 f"'{self._file.path}' needs the pre-tokenizer {self._pre!r}. "
-                f"The known ones are: {', '.join(sorted(PRE_TOKENIZERS))}."
+                f"The known ones are: {', '.join(sorted(PRE_TOKENIZERS))}.{self._keys.suspects('pre')}"
             )
         return bpe.BytePairEncoder(self._keys, table, PRE_TOKENIZERS[self._pre])
