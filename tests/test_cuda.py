@@ -158,10 +158,21 @@ def test_the_report_times_its_models(emulator, tmp_path):
         import sys, pathlib
         sys.path.append(sys.argv[1])
         from gpu_report import Cases, Shape, time_ours
-        time_ours(pathlib.Path(sys.argv[2]), Shape(64, 256, 256, 1, 2, 1), Cases(17, 2, 1))
+        time_ours(pathlib.Path(sys.argv[2]), Shape(272, 256, 256, 1, 2, 1), Cases(17, 2, 1))
     """
     report = emulator.script(code, ROOT / "tools", tmp_path, GGML_EMULATED_GPUS="90:16")
     assert re.findall(r"(\w+) on cuda:0.*\n  prompt .*\n  decode .*% of", report) == ["Q4_K_M", "Q8_0"]
+
+
+@pytest.mark.parametrize("mix", ["Q4_K_M", "Q8_0"])
+def test_the_reports_models_run(monkeypatch, tmp_path, mix):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    from gpu_report import Shape, write_model
+
+    write_model(path := tmp_path / "m.gguf", Shape(272, 256, 512, 2, 2, 1), mix)
+    with Model(path) as model:
+        assert model.desc.endswith(mix)
+        assert np.isfinite(model.eval([5, 6])).all()
 
 
 def test_the_report_times_pytorch(monkeypatch):

@@ -13,13 +13,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import gguf
-import numpy as np
-from gguf import GGMLQuantizationType as Type
 
 ROOT = Path(__file__).resolve().parents[1]
 BANDWIDTH_GOAL, PROMPT_GOAL = 0.65, 20_000  # on an H100
@@ -57,48 +53,28 @@ def build(folder: Path) -> Path:
     return package
 
 
-def matrices(shape: Shape, mix: str) -> Iterator[tuple[str, int, int, Type]]:
-    usual, finer = (Type.Q8_0, Type.Q8_0) if mix == "Q8_0" else (Type.Q4_K, Type.Q6_K)
-    d, d_kv, eighth = shape.n_embd, shape.n_embd // shape.n_head * shape.n_head_kv, shape.n_layer // 8
-    yield "token_embd", shape.n_vocab, d, usual
-    yield "output", shape.n_vocab, d, finer
-    for i in range(shape.n_layer):
-        # Q4_K_M has more bits in the outer eighths of the layers, and in every third between.
-        varied = finer if not eighth <= i < 7 * eighth or (i - eighth) % 3 == 2 else usual
-        yield f"blk.{i}.attn_q", d, d, usual
-        yield f"blk.{i}.attn_k", d_kv, d, usual
-        yield f"blk.{i}.attn_v", d_kv, d, varied
-        yield f"blk.{i}.attn_output", d, d, usual
-        yield f"blk.{i}.ffn_gate", shape.n_ff, d, usual
-        yield f"blk.{i}.ffn_up", shape.n_ff, d, usual
-        yield f"blk.{i}.ffn_down", d, shape.n_ff, varied
-
-
 def write_model(path: Path, shape: Shape, mix: str) -> None:
-    from llama_cpp import _native
+    import random_model  # it imports the package, which must be built first
 
-    writer = gguf.GGUFWriter(path, "llama", use_temp_file=False)
-    writer.add_context_length(8192)
-    writer.add_embedding_length(shape.n_embd)
-    writer.add_feed_forward_length(shape.n_ff)
-    writer.add_block_count(shape.n_layer)
-    writer.add_head_count(shape.n_head)
-    writer.add_head_count_kv(shape.n_head_kv)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_tokenizer_model("llama")
-    writer.add_token_list([f"t{i}" for i in range(shape.n_vocab)])
-    layers = [f"blk.{i}.{part}" for i in range(shape.n_layer) for part in ("attn", "ffn")]
-    for name in ("output", *layers):
-        writer.add_tensor(f"{name}_norm.weight", np.ones(shape.n_embd, np.float32))
-    random = np.random.default_rng(0)
-    for name, n_rows, n_cols, kind in matrices(shape, mix):
-        # A few rows in a random order, since quantizing them all would take minutes.
-        rows = _native.quantize(random.standard_normal((64, n_cols), np.float32) / n_cols**0.5, kind)
-        writer.add_tensor(f"{name}.weight", rows[random.integers(64, size=n_rows)], raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    def llama(n_vocab: int, n_layer: int = shape.n_layer) -> random_model.Layout:
+        d, d_ff, head_size = shape.n_embd, shape.n_ff, shape.n_embd // shape.n_head
+        d_kv = head_size * shape.n_head_kv
+        keys = random_model.common_keys(d, shape.n_head, shape.n_head_kv, head_size)
+        keys |= {"context_length": 8192, "block_count": n_layer, "feed_forward_length": d_ff}
+        block: random_model.Shapes = {"attn_norm": (d,), "ffn_norm": (d,)}
+        block |= {"attn_q": (d, d), "attn_k": (d_kv, d), "attn_v": (d_kv, d), "attn_output": (d, d)}
+        block |= {"ffn_gate": (d_ff, d), "ffn_up": (d_ff, d), "ffn_down": (d, d_ff)}
+        shapes: random_model.Shapes = {
+            "token_embd": (n_vocab, d),
+            "output": (n_vocab, d),
+            "output_norm": (d,),
+        }
+        for i in range(n_layer):
+            shapes |= random_model.in_block(i, block)
+        return random_model.Layout(mix, keys, {f"{name}.weight": each for name, each in shapes.items()})
+
+    random_model.LAYOUTS["llama"] = llama
+    random_model.write("llama", path, shape.n_vocab, shape.n_layer)
 
 
 def bench(path: Path, cases: Cases, **environment: str) -> Any:
