@@ -41,9 +41,9 @@ NOT_HERE = {
     },
     "batch.md": {
         "llama-cpp batch HuggingFaceTB/SmolLM2-135M-Instruct in.jsonl out.jsonl --ray": "needs a cluster",
-        "cd examples": "test_ray.py::test_serve_replicas",
-        "serve run": "test_ray.py::test_serve_replicas",
-        "curl": "test_ray.py::test_serve_replicas",
+        "cd examples": "ray_cases.py::test_serve_replicas",
+        "serve run": "ray_cases.py::test_serve_replicas",
+        "curl": "ray_cases.py::test_serve_replicas",
     },
     "contributing.md": {
         "pip install": INSTALLS,
