@@ -5,6 +5,7 @@ import select
 import signal
 import subprocess
 import sys
+import time
 from unittest.mock import Mock
 
 import gguf
@@ -463,10 +464,11 @@ def test_a_closed_pipe_is_quiet(tiny_gguf, args):
 
 def test_ctrl_c_is_quiet(tiny_gguf):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen([*COMMAND, "chat", tiny_gguf, "-n", "2"], **pipes) as process:
+    with subprocess.Popen([*COMMAND, "chat", tiny_gguf, "-n", "2", "--temp", "0"], **pipes) as process:
         process.stdin.write(b"Hello\n")
         process.stdin.flush()
         process.stdout.readline()
+        time.sleep(0.5)  # until it waits for the next turn
         process.send_signal(signal.SIGINT)
         # This closes the input, as Ctrl-C ends a pipe's writer too. Python sees a signal that comes
         # just before a read only once the read returns.

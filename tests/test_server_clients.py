@@ -51,7 +51,8 @@ def test_openai_chats(client, model):
     with client.chat.completions.stream(
         messages=FRANCE, stream_options={"include_usage": True}, **GREEDY
     ) as stream:
-        final = stream.get_final_completion()
+        # `get_final_completion` raises for a reply that `max_tokens` cut.
+        final = stream.until_done().current_completion_snapshot
     assert (final.choices[0].message.content, final.usage.total_tokens) == (
         expected,
         expected.usage["total_tokens"],
