@@ -41,7 +41,6 @@ def cluster(ray_folder):
 
     from llama_cpp.jobs.cluster import loopback_only
 
-    on_sigterm, on_exception = signal.getsignal(signal.SIGTERM), sys.excepthook
     with loopback_only():
         cluster = Cluster(shutdown_at_exit=False)
         try:
@@ -51,8 +50,6 @@ def cluster(ray_folder):
         finally:
             ray.shutdown()
             cluster.shutdown()
-            signal.signal(signal.SIGTERM, on_sigterm)
-            sys.excepthook = on_exception
 
 
 @pytest.fixture
